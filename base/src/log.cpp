@@ -1,0 +1,39 @@
+#include "log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+#include "environment.h"
+#include "require.h"
+
+namespace kiln::logging {
+namespace {
+
+spdlog::level::level_enum level_from_environment() {
+  const std::string name = environment::text("KILN_LOG").value_or("info");
+  const auto level = spdlog::level::from_str(name);
+  require(level != spdlog::level::off || name == "off",
+          "KILN_LOG must be trace, debug, info, warn, error, critical or off, but is \"{}\"", name);
+  return level;
+}
+
+// Outside spdlog's registry, which belongs to the user's program, and never destroyed, so that it works at exit.
+spdlog::logger& logger() {
+  static spdlog::logger* const instance = [] {
+    const auto level = level_from_environment();
+    auto* made = new spdlog::logger("kiln", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
+    made->set_pattern("[kiln %^%l%$] %v");
+    made->set_level(level);
+    return made;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+bool debug_enabled() { return logger().should_log(spdlog::level::debug); }
+void debug(std::string_view message) { logger().log(spdlog::level::debug, message); }
+void info(std::string_view message) { logger().log(spdlog::level::info, message); }
+void warn(std::string_view message) { logger().log(spdlog::level::warn, message); }
+
+}  // namespace kiln::logging

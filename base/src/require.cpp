@@ -1,0 +1,7 @@
+#include "require.h"
+
+namespace kiln {
+
+void throw_error(fmt::string_view format, fmt::format_args args) { throw Error(fmt::vformat(format, args)); }
+
+}  // namespace kiln

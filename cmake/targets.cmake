@@ -1,0 +1,48 @@
+# The flags of Kiln's own code. None of them reaches a user's target.
+function(kiln_compile_options target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Options are designated initializers, which leave fields out by design.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                                           $<$<BOOL:${KILN_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(KILN_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${KILN_SANITIZE})
+  endif()
+endfunction()
+
+# One folder of the library. It sees the headers, public and private, of the layers that it stands ON.
+function(kiln_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "ON" "USES")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/src/*.cpp)
+  add_library(kiln_${name} OBJECT ${sources})
+  set_target_properties(kiln_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/src)
+  target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
+  target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
+  kiln_compile_options(kiln_${name})
+endfunction()
+
+# The library that users link: every layer's code, and only their public headers.
+function(kiln_library)
+  add_library(kiln SHARED)
+  add_library(kiln::kiln ALIAS kiln)
+  foreach(layer IN LISTS ARGN)
+    target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:kiln_${layer}>)
+    target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${layer}/include>)
+  endforeach()
+  target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
+  kiln_compile_options(kiln)
+endfunction()
+
+# An example, benchmark or test program.
+function(kiln_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;USES")
+  add_executable(${name} ${program_SOURCES})
+  target_link_libraries(${name} PRIVATE kiln::kiln ${program_USES})
+  kiln_compile_options(${name})
+endfunction()
+
+# Lets a test or benchmark include the private headers too.
+add_library(kiln_internals INTERFACE)
+target_link_libraries(kiln_internals INTERFACE spdlog::spdlog DNNL::dnnl)
+target_include_directories(kiln_internals INTERFACE $<TARGET_PROPERTY:kiln_engine,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <type_traits>
+
+namespace kiln {
+
+enum class DType : uint8_t { Float32, Float64, Int64, UInt8, Int8, Bool };
+
+size_t size_of(DType dtype);
+/// PyTorch's name, such as "float32".
+std::string_view to_string(DType dtype);
+constexpr bool is_floating_point(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64; }
+
+template <class T>
+concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int64_t> ||
+                  std::is_same_v<T, uint8_t> || std::is_same_v<T, int8_t> || std::is_same_v<T, bool>;
+
+template <Element T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, float>) return DType::Float32;
+  if constexpr (std::is_same_v<T, double>) return DType::Float64;
+  if constexpr (std::is_same_v<T, int64_t>) return DType::Int64;
+  if constexpr (std::is_same_v<T, uint8_t>) return DType::UInt8;
+  if constexpr (std::is_same_v<T, int8_t>) return DType::Int8;
+  return DType::Bool;
+}
+
+/// A number beside a tensor. It remembers whether it was an integer, which decides the result's type as in PyTorch.
+class Scalar {
+ public:
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Scalar(T value) : is_integer_(std::is_integral_v<T>) {
+    if constexpr (std::is_integral_v<T>) integer_ = static_cast<int64_t>(value);
+    real_ = static_cast<double>(value);
+  }
+
+  bool is_integer() const { return is_integer_; }
+  template <class T>
+  T as() const {
+    return is_integer_ ? static_cast<T>(integer_) : static_cast<T>(real_);
+  }
+
+ private:
+  bool is_integer_;
+  int64_t integer_ = 0;
+  double real_ = 0;
+};
+
+}  // namespace kiln

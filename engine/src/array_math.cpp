@@ -1,0 +1,167 @@
+#include "array_math.h"
+
+#include <cmath>
+#include <limits>
+
+#include "dispatch.h"
+#include "elementwise.h"
+#include "layout.h"
+#include "parallel.h"
+#include "profile.h"
+
+namespace kiln {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    // C++ leaves the cast undefined out of range. This is what x86 gives.
+    return static_cast<To>(std::abs(value) < 0x1p63 ? static_cast<int64_t>(value)
+                                                    : std::numeric_limits<int64_t>::min());
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+int64_t innermost_axis(const Array& array) {
+  int64_t innermost = 0;
+  for (const int64_t axis : axes_by_stride(array.shape, array.strides)) {
+    if (array.shape[axis] > 1) innermost = axis;
+  }
+  return innermost;
+}
+
+// A transposition is worth a primitive when it is large and has whole vectors on both sides.
+bool suits_reorder(const Array& to, const Array& from) {
+  constexpr int64_t kVector = 8;
+  if (to.dtype != DType::Float32 || from.dtype != DType::Float32 || to.shape != from.shape || to.numel() < kGrain) {
+    return false;
+  }
+  const int64_t written = innermost_axis(to);
+  const int64_t read = innermost_axis(from);
+  return written != read && to.shape[written] >= kVector && to.shape[read] >= kVector && to.is_dense() &&
+         from.is_dense() && onednn_enabled();
+}
+
+bool same_view(const Array& a, const Array& b) {
+  return a.offset == b.offset && a.shape == b.shape && a.has_strides(b.strides);
+}
+
+/// Sums [outer, count, inner] over its middle axis. Totals are kept in double, so long sums lose nothing.
+template <class T>
+void sum_middle(const T* in, T* out, int64_t outer, int64_t count, int64_t inner) {
+  using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+  constexpr int64_t kWidth = 64;
+  const int64_t strips = ceil_div(inner, kWidth);
+  const int64_t work = std::max<int64_t>(1, count * std::min(inner, kWidth));
+  parallel_for(outer * strips, kGrain / work, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = task % strips * kWidth;
+      const int64_t width = std::min(kWidth, inner - first);
+      const T* block = in + (task / strips * count * inner) + first;
+      T* result = out + (task / strips * inner) + first;
+      if (inner == 1) {
+        Total total = 0;
+#pragma omp simd reduction(+ : total)
+        for (int64_t i = 0; i < count; ++i) total += static_cast<Total>(block[i]);
+        *result = static_cast<T>(total);
+        continue;
+      }
+      std::array<Total, kWidth> totals{};
+      for (int64_t i = 0; i < count; ++i) {
+        for (int64_t j = 0; j < width; ++j) totals[j] += static_cast<Total>(block[(i * inner) + j]);
+      }
+      for (int64_t j = 0; j < width; ++j) result[j] = static_cast<T>(totals[j]);
+    }
+  });
+}
+
+}  // namespace
+
+void fill(const Array& to, Scalar value) {
+  dispatch(to.dtype, [&]<class T> {
+    const T element = value.is_integer() ? value.as<T>() : convert<T>(value.as<double>());
+    map<T>(to, [element] { return element; });
+  });
+}
+
+Array filled(const Shape& shape, Scalar value, DType dtype) {
+  Array result = Array::empty(shape, dtype);
+  fill(result, value);
+  return result;
+}
+
+void copy(const Array& to, const Array& from) {
+  const Array source = apart_from(from, to);
+  const std::byte* values = source.read_bytes();
+  if (suits_reorder(to, source)) {
+    reorder(to.shape, source.strides, values, to.strides, to.write_bytes());
+    return;
+  }
+  const profile::Span span({"copy", "", "strided"}, to.shape);
+  dispatch(to.dtype, [&]<class To> {
+    dispatch(source.dtype,
+             [&]<class From> { map<To, From>(to, [](From value) { return convert<To>(value); }, source); });
+  });
+}
+
+Array clone(const Array& array) {
+  Array result = Array::like(array);
+  copy(result, array);
+  return result;
+}
+
+Array to_dtype(const Array& array, DType dtype) {
+  if (!array.defined() || array.dtype == dtype) return array;
+  Array result = Array::like(array, dtype);
+  copy(result, array);
+  return result;
+}
+
+Array to_strides(const Array& array, const Shape& strides) {
+  if (!array.defined() || array.has_strides(strides)) return array;
+  Array result = Array::strided(array.shape, strides, array.dtype);
+  copy(result, array);
+  return result;
+}
+
+Array to_contiguous(const Array& array) { return to_strides(array, contiguous_strides(array.shape)); }
+Array to_channels_last(const Array& array) { return to_strides(array, channels_last_strides(array.shape)); }
+Array to_dense(const Array& array) { return array.is_dense() ? array : clone(array); }
+
+Array apart_from(const Array& array, const Array& target) {
+  return array.storage == target.storage && !same_view(array, target) ? clone(array) : array;
+}
+
+void add_into(const Array& to, const Array& from) {
+  from.read_bytes();
+  const profile::Span span({"add", "backward", "accumulate"}, to.shape);
+  dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, from); });
+}
+
+Array sum_to(const Array& array, const Shape& shape) {
+  if (array.shape == shape) return array;
+  Array sum = to_dense(to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64));
+  sum.read_bytes();
+  const profile::Span span({"sum", "", "strided"}, array.shape);
+  const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);
+  const Shape axes = axes_by_stride(sum.shape, sum.strides);
+  // Each pass sums one group of axes that are neighbours in memory.
+  for (int64_t first = 0; first < axes.size(); ++first) {
+    if (sum.shape[axes[first]] == kept[axes[first]]) continue;
+    int64_t last = first;
+    Shape reduced = sum.shape;
+    for (; last < axes.size() && kept[axes[last]] == 1; ++last) reduced[axes[last]] = 1;
+    const Shape sizes = sum.permute(axes).shape;
+    const Array next = Array::strided(reduced, strides_in_order(reduced, axes), sum.dtype);
+    const auto run = [&]<class T> {
+      sum_middle(sum.read<T>(), next.write<T>(), sizes.slice(0, first).numel(), sizes.slice(first, last).numel(),
+                 sizes.slice(last, sizes.size()).numel());
+    };
+    is_floating_point(sum.dtype) ? dispatch_float(sum.dtype, run) : run.template operator()<int64_t>();
+    sum = next;
+  }
+  return sum.reshape(shape);
+}
+
+}  // namespace kiln

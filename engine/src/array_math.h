@@ -1,0 +1,30 @@
+#pragma once
+
+#include "array.h"
+
+/// The few kernels that everything above needs, autograd included.
+namespace kiln {
+
+void fill(const Array& to, Scalar value);
+Array filled(const Shape& shape, Scalar value, DType dtype = DType::Float32);
+
+/// Broadcasts and converts as needed. The two may overlap.
+void copy(const Array& to, const Array& from);
+/// A dense copy with the same order of axes in memory.
+Array clone(const Array& array);
+
+/// Each of these returns its argument if that already is as asked.
+Array to_dtype(const Array& array, DType dtype);
+Array to_strides(const Array& array, const Shape& strides);
+Array to_contiguous(const Array& array);
+Array to_channels_last(const Array& array);
+Array to_dense(const Array& array);
+/// `array`, or a copy if writing to `target` element by element could change elements of it that are still to be read.
+Array apart_from(const Array& array, const Array& target);
+
+/// to += from, for floating-point arrays of one type.
+void add_into(const Array& to, const Array& from);
+/// Sums over the axes along which `shape` would be broadcast. Integers add up as int64.
+Array sum_to(const Array& array, const Shape& shape);
+
+}  // namespace kiln

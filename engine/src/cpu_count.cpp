@@ -1,0 +1,58 @@
+#include "cpu_count.h"
+
+#include <fmt/format.h>
+#include <omp.h>
+#include <sched.h>
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<int> quota_of(const fs::path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>((quota + period - 1) / period);
+}
+
+}  // namespace
+
+int allowed_cores() {
+  cpu_set_t mask;
+  // With OMP_PROC_BIND, OpenMP has already narrowed this thread's mask to one place.
+  if (omp_get_num_places() > 0 || sched_getaffinity(0, sizeof mask, &mask) != 0) return omp_get_num_procs();
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    std::string siblings = std::to_string(cpu);
+    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >> siblings;
+    cores.insert(siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+std::optional<int> cgroup_quota(const std::string& root) {
+  std::optional<int> least;
+  std::ifstream groups(fs::path(root) / "proc/self/cgroup");
+  for (std::string id, controllers, path;
+       std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
+    const fs::path mount = fs::path(root) / "sys/fs/cgroup" / controllers;
+    // A limit on any ancestor binds too.
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
+      if (const auto quota = quota_of(mount / group)) least = std::min(*quota, least.value_or(*quota));
+      if (group.empty()) break;
+    }
+  }
+  return least;
+}
+
+}  // namespace kiln

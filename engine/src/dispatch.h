@@ -1,0 +1,36 @@
+#pragma once
+
+#include <kiln/dtype.h>
+
+#include "shapes.h"
+
+namespace kiln {
+
+/// Calls `body.operator()<T>()` with the C++ type of `dtype`, as in `dispatch(dtype, [&]<class T> { ... })`.
+template <class Body>
+decltype(auto) dispatch(DType dtype, const Body& body) {
+  switch (dtype) {
+    case DType::Float32:
+      return body.template operator()<float>();
+    case DType::Float64:
+      return body.template operator()<double>();
+    case DType::Int64:
+      return body.template operator()<int64_t>();
+    case DType::UInt8:
+      return body.template operator()<uint8_t>();
+    case DType::Int8:
+      return body.template operator()<int8_t>();
+    case DType::Bool:
+      return body.template operator()<bool>();
+  }
+  fail("{} is not a DType", static_cast<int>(dtype));
+}
+
+/// The same for a type that is known to be floating-point.
+template <class Body>
+decltype(auto) dispatch_float(DType dtype, const Body& body) {
+  if (dtype == DType::Float32) return body.template operator()<float>();
+  return body.template operator()<double>();
+}
+
+}  // namespace kiln

@@ -1,0 +1,73 @@
+#include "elementwise.h"
+
+#include <algorithm>
+
+#include "parallel.h"
+
+namespace kiln {
+namespace {
+
+/// Nested loops, innermost first, with neighbours merged wherever every operand allows it.
+struct Loops {
+  Shape sizes;
+  std::array<Shape, kMostOperands> steps;
+};
+
+Loops merge_axes(std::span<const Array* const> operands) {
+  const Array& first = *operands[0];
+  const auto step_of = [&](size_t operand, int64_t axis) {
+    const Array& array = *operands[operand];
+    const int64_t own_axis = axis - (first.rank() - array.rank());
+    return own_axis < 0 || array.shape[own_axis] == 1 ? 0 : array.strides[own_axis];
+  };
+  Loops loops;
+  const Shape axes = axes_by_stride(first.shape, first.strides);
+  for (int64_t i = axes.size() - 1; i >= 0; --i) {
+    const int64_t axis = axes[i];
+    if (first.shape[axis] == 1) continue;
+    bool merges = !loops.sizes.empty();
+    for (size_t k = 0; k < operands.size(); ++k) {
+      merges = merges && step_of(k, axis) == loops.steps[k].back() * loops.sizes.back();
+    }
+    if (merges) {
+      loops.sizes.back() *= first.shape[axis];
+    } else {
+      loops.sizes.push_back(first.shape[axis]);
+      for (size_t k = 0; k < operands.size(); ++k) loops.steps[k].push_back(step_of(k, axis));
+    }
+  }
+  if (loops.sizes.empty()) loops.sizes.push_back(1);
+  return loops;
+}
+
+}  // namespace
+
+void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
+  const Loops loops = merge_axes(operands);
+  const size_t count = operands.size();
+  parallel_for(loops.sizes.numel(), kGrain, [&](int64_t begin, int64_t end) {
+    Run run;
+    Shape index = loops.sizes;
+    const auto move = [&](int64_t loop, int64_t by) {
+      index[loop] += by;
+      for (size_t k = 0; k < count; ++k) run.start[k] += by * loops.steps[k][loop];
+    };
+    for (int64_t loop = 0, rest = begin; loop < index.size(); rest /= loops.sizes[loop++]) {
+      index[loop] = 0;
+      move(loop, rest % loops.sizes[loop]);
+    }
+    for (size_t k = 0; k < count; ++k) run.step[k] = loops.steps[k][0];
+    while (begin < end) {
+      run.length = std::min(loops.sizes[0] - index[0], end - begin);
+      body(run);
+      begin += run.length;
+      move(0, run.length);
+      for (int64_t loop = 0; loop + 1 < index.size() && index[loop] == loops.sizes[loop]; ++loop) {
+        move(loop, -index[loop]);
+        move(loop + 1, 1);
+      }
+    }
+  });
+}
+
+}  // namespace kiln

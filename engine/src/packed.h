@@ -1,0 +1,41 @@
+#pragma once
+
+#include "array.h"
+
+/// How kernels reach float32 weights, gradients and optimizer state in a layout of their choice. An array takes on the
+/// first layout that it is asked for, so a steady training step reorders nothing. A null layout means contiguous.
+namespace kiln {
+
+/// The layout that all of `array` is packed in, or null.
+LayoutPtr packed_layout(const Array& array);
+
+/// An array's values in a layout, for as long as this object lives.
+class PackedInput {
+ public:
+  PackedInput(const Array& array, const LayoutPtr& layout);
+  const float* data() const { return data_; }
+
+ private:
+  Array source_;
+  Buffer copy_;
+  const float* data_ = nullptr;
+};
+
+/// Where to write an array's values in a layout. `finish` must follow the writing.
+class PackedOutput {
+ public:
+  enum class Mode : uint8_t { Overwrite, Update };
+
+  PackedOutput(Array array, LayoutPtr layout, Mode mode = Mode::Overwrite);
+  float* data() const { return data_; }
+  void finish() const;
+
+ private:
+  Array target_;
+  LayoutPtr layout_;
+  Array contiguous_;  ///< The target, or a stand-in with contiguous strides.
+  Buffer copy_;
+  float* data_ = nullptr;
+};
+
+}  // namespace kiln

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "array.h"
+#include "shape_tag.h"
+
+namespace kiln {
+
+/// A computation whose arguments are checked but whose result nothing has read yet. A consumer may recognize it and
+/// do both jobs in one pass. Its inputs cannot change under it: a write to one runs it first.
+class Pending : Scoped {
+ public:
+  virtual ~Pending() = default;
+
+  virtual std::vector<const Array*> inputs() const = 0;
+  /// The result, laid out as promised, in a storage that no one else reads. With `last_use` that may be the storage of
+  /// an input that nothing else holds.
+  virtual Array run(bool last_use) const = 0;
+
+  cache::ShapeTag* shape_tag() const { return shape_tag_.get(); }
+
+ private:
+  std::shared_ptr<cache::ShapeTag> shape_tag_ = cache::ShapeTag::capture();
+};
+
+/// An array whose values `pending` will compute.
+inline Array deferred(const Shape& shape, const Shape& strides, std::shared_ptr<Pending> pending) {
+  Array result = Array::strided(shape, strides, DType::Float32);
+  result.storage->defer(std::move(pending));
+  return result;
+}
+
+/// The computation of kind `Kind` that is still to produce all of `array`, if any.
+template <class Kind>
+std::shared_ptr<Kind> pending_as(const Array& array) {
+  return array.covers_storage() ? std::dynamic_pointer_cast<Kind>(array.storage->pending()) : nullptr;
+}
+
+}  // namespace kiln

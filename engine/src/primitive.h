@@ -1,0 +1,56 @@
+#pragma once
+
+#include <kiln/function_ref.h>
+
+#include <initializer_list>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "layout.h"
+#include "parallel.h"
+#include "signature_cache.h"
+
+namespace kiln {
+
+/// A oneDNN primitive, and the one place where those are created and launched. It holds no tensor data and no
+/// scratchpad, so threads may run one at the same time.
+class Primitive {
+ public:
+  /// Builds the descriptor from the engine and attributes that every primitive must use.
+  using Describe = FunctionRef<dnnl::primitive_desc_base(const dnnl::engine&, const dnnl::primitive_attr&)>;
+
+  struct Argument {
+    int id;
+    const void* data;  ///< Null leaves the argument out.
+  };
+
+  /// `owner` names it in messages and profiles. Its work is split for the threads available now.
+  Primitive(const cache::SignatureCache& owner, Describe describe, double flops = 0);
+
+  dnnl::memory::desc desc(int argument) const;
+  void run(std::initializer_list<Argument> arguments) const;
+
+ private:
+  const cache::SignatureCache* owner_;
+  int threads_;
+  double flops_;
+  dnnl::primitive primitive_;
+  const_dnnl_primitive_desc_t descriptor_ = nullptr;  ///< Owned by the primitive.
+  size_t scratchpad_bytes_ = 0;
+  const char* kernel_ = nullptr;
+  Shape shape_;
+};
+
+/// The value for `key` and the thread count, from `make()` on a miss.
+template <class Make>
+auto cached(cache::SignatureCache& cache, cache::Signature&& key, const Make& make) {
+  return cache.get(key.add(available_threads()), [&] {
+    try {
+      return make();
+    } catch (const dnnl::error& error) {
+      fail("{} {}: no kernel supports these sizes and options on this CPU (oneDNN status {})", cache.op(),
+           cache.direction(), static_cast<int>(error.status));
+    }
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,83 @@
+#include <cmath>
+#include <numbers>
+#include <utility>
+
+#include "array_math.h"
+#include "dispatch.h"
+#include "parallel.h"
+#include "random_bits.h"
+
+namespace kiln {
+namespace {
+
+thread_local Generator* scoped_generator = nullptr;
+
+template <class T, class Draw>
+void fill_by_index(const Array& array, const Draw& draw) {
+  const bool direct = array.is_contiguous() && array.dtype == dtype_of<T>();
+  const Array values = direct ? array : Array::empty(array.shape, dtype_of<T>());
+  const RandomBits bits(default_generator(), array.numel());
+  T* out = values.write<T>();
+  parallel_for(array.numel(), kGrain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(draw(bits, i));
+  });
+  if (!direct) copy(array, values);
+}
+
+}  // namespace
+
+Generator& Generator::operator=(const Generator& other) {
+  if (this != &other) {
+    seed_ = other.seed();
+    position_ = other.position();
+  }
+  return *this;
+}
+
+Generator Generator::fork(uint64_t index) const {
+  Generator branch(~seed(), index);
+  return Generator(RandomBits(branch, 1)[0]);
+}
+
+double Generator::uniform() { return static_cast<double>(RandomBits(*this, 1)[0] >> 11) * 0x1p-53; }
+
+int64_t Generator::below(int64_t bound) {
+  require(bound > 0, "Generator::below: the bound must be positive, but is {}", bound);
+  return static_cast<int64_t>(RandomBits(*this, 1).below(0, static_cast<uint64_t>(bound)));
+}
+
+Generator& default_generator() {
+  static Generator process_generator;
+  return scoped_generator != nullptr ? *scoped_generator : process_generator;
+}
+
+void manual_seed(uint64_t seed) { default_generator() = Generator(seed); }
+
+GeneratorScope::GeneratorScope(Generator& generator) : outer_(std::exchange(scoped_generator, &generator)) {}
+GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
+
+void fill_uniform(const Array& array, double low, double high) {
+  dispatch_float(array.dtype, [&]<class T> {
+    fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) { return low + ((high - low) * bits.unit(i)); });
+  });
+}
+
+void fill_normal(const Array& array, double mean, double deviation) {
+  dispatch_float(array.dtype, [&]<class T> {
+    fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) {
+      // Box and Muller's transform, on the two halves of one draw.
+      const uint64_t draw = bits[i];
+      const float radius = std::sqrt(-2 * std::log((static_cast<float>(draw >> 32) + 1) * 0x1p-32F));
+      const float angle = static_cast<float>(draw & 0xffffff) * 0x1p-23F * std::numbers::pi_v<float>;
+      return mean + (deviation * radius * std::cos(angle));
+    });
+  });
+}
+
+void fill_integers(const Array& array, int64_t low, int64_t high) {
+  const auto start = static_cast<uint64_t>(low);
+  const uint64_t range = static_cast<uint64_t>(high) - start;
+  fill_by_index<int64_t>(array, [&](const RandomBits& bits, int64_t i) { return start + bits.below(i, range); });
+}
+
+}  // namespace kiln

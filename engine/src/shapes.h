@@ -1,0 +1,44 @@
+#pragma once
+
+#include <kiln/dtype.h>
+#include <kiln/shape.h>
+
+#include <optional>
+
+#include "require.h"
+
+namespace kiln {
+
+// How fmt prints it in messages.
+inline std::string_view format_as(DType dtype) { return to_string(dtype); }
+
+constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
+
+/// Throws if a size is negative, or if so many elements could not be addressed.
+void check_shape(std::string_view op, const Shape& shape);
+/// Turns a negative axis into one from the front. As in PyTorch, a scalar has the axes 0 and -1.
+int64_t wrap_axis(std::string_view op, int64_t axis, int64_t rank);
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+Shape join(Shape front, const Shape& back);
+
+Shape contiguous_strides(const Shape& shape);
+/// The strides of [N, C, ...] stored as [N, ..., C].
+Shape channels_last_strides(const Shape& shape);
+/// The axes from the largest stride to the smallest.
+Shape axes_by_stride(const Shape& shape, const Shape& strides);
+/// Strides without gaps that put `axes` in that order in memory, outermost first.
+Shape strides_in_order(const Shape& shape, const Shape& axes);
+/// The strides that show the same elements, in the same order, in `new_shape`, if there are any.
+std::optional<Shape> view_strides(const Shape& shape, const Shape& strides, const Shape& new_shape);
+
+}  // namespace kiln
+
+template <>
+struct fmt::formatter<kiln::Shape> : formatter<string_view> {
+  auto format(const kiln::Shape& shape, format_context& context) const {
+    return formatter<string_view>::format(kiln::to_string(shape), context);
+  }
+};
+template <>
+struct fmt::formatter<kiln::IntOrList> : formatter<kiln::Shape> {};

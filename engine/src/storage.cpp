@@ -1,0 +1,124 @@
+#include "storage.h"
+
+#include "layout.h"
+#include "pending.h"
+
+namespace kiln {
+
+Storage::Storage(size_t bytes) : bytes_(bytes) {}
+
+Storage::Storage(size_t bytes, void* memory, std::shared_ptr<void> owner)
+    : bytes_(bytes), plain_is_current_(true), plain_(static_cast<std::byte*>(memory)), owner_(std::move(owner)) {
+  expose();
+}
+
+Storage::~Storage() = default;
+
+std::byte* Storage::make_plain() {
+  const std::scoped_lock lock(mutex_);
+  if (plain_is_current_) return plain_;
+  if (pending_) {
+    run_pending();
+  } else {
+    Buffer plain(bytes_);
+    if (layout_) reorder(*layout_, packed_.data(), *layout_->plain(), plain.data());
+    plain_buffer_ = std::move(plain);
+  }
+  plain_ = plain_buffer_.data();
+  plain_is_current_ = true;
+  return plain_;
+}
+
+void Storage::run_pending() {
+  const cache::ResumedScope scope(pending_->shape_tag());
+  const Array result = pending_->run(pending_.use_count() == 1);
+  Storage& source = *result.storage;
+  source.read();
+  plain_buffer_ = std::move(source.plain_buffer_);
+  source.plain_is_current_ = false;
+  pending_.reset();
+}
+
+void Storage::begin_write() {
+  std::vector<std::weak_ptr<Storage>> readers;
+  {
+    const std::scoped_lock lock(mutex_);
+    readers = readers_;
+  }
+  // Newest first: the end of a chain can then run all of it in one pass.
+  for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
+    if (const auto storage = reader->lock(); storage && storage.get() != this && storage->pending()) storage->read();
+  }
+  const std::scoped_lock lock(mutex_);
+  readers_.clear();
+  ++version_;
+}
+
+std::byte* Storage::write() {
+  read();
+  begin_write();
+  const std::scoped_lock lock(mutex_);
+  layout_.reset();
+  packed_ = {};
+  return plain_;
+}
+
+LayoutPtr Storage::packed_layout() {
+  const std::scoped_lock lock(mutex_);
+  return layout_;
+}
+
+const std::byte* Storage::read_packed(const LayoutPtr& layout) {
+  if (exposed_) return nullptr;
+  if (pending()) read();
+  const std::scoped_lock lock(mutex_);
+  if (!layout_) {
+    Buffer packed(layout->bytes());
+    if (plain_is_current_) reorder(*layout->plain(), plain_, *layout, packed.data());
+    packed_ = std::move(packed);
+    layout_ = layout;
+  }
+  return *layout_ == *layout ? packed_.data() : nullptr;
+}
+
+std::byte* Storage::write_packed(const LayoutPtr& layout) {
+  if (pinned_ || read_packed(layout) == nullptr) return nullptr;
+  begin_write();
+  const std::scoped_lock lock(mutex_);
+  plain_is_current_ = false;
+  plain_buffer_ = {};
+  return packed_.data();
+}
+
+void Storage::defer(std::shared_ptr<Pending> pending) {
+  begin_write();
+  bool can_wait = true;
+  for (const Array* input : pending->inputs()) {
+    if (!input->defined()) continue;
+    can_wait = can_wait && !input->storage->exposed();
+    input->storage->add_reader(weak_from_this());
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    plain_is_current_ = false;
+    plain_buffer_ = {};
+    layout_.reset();
+    packed_ = {};
+    pending_ = std::move(pending);
+  }
+  if (!can_wait) read();
+}
+
+std::shared_ptr<Pending> Storage::pending() {
+  if (plain_is_current_) return nullptr;
+  const std::scoped_lock lock(mutex_);
+  return pending_;
+}
+
+void Storage::add_reader(std::weak_ptr<Storage> reader) {
+  const std::scoped_lock lock(mutex_);
+  if (readers_.size() == readers_.capacity()) std::erase_if(readers_, [](const auto& old) { return old.expired(); });
+  readers_.push_back(std::move(reader));
+}
+
+}  // namespace kiln

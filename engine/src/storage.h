@@ -1,0 +1,77 @@
+#pragma once
+
+#include <kiln/scoped.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "buffer.h"
+
+namespace kiln {
+
+class Layout;
+class Pending;
+using LayoutPtr = std::shared_ptr<const Layout>;
+
+/// The values behind one or more arrays, and the only door to them.
+///
+/// They exist in up to three forms: plain bytes that arrays index by strides, a copy packed in a kernel's Layout, or a
+/// Pending computation. A read makes the form that it asks for and keeps the others, so threads may read together. A
+/// write drops the others and counts a new version.
+class Storage : Scoped, public std::enable_shared_from_this<Storage> {
+ public:
+  /// Uninitialized. Memory is taken by the first access.
+  explicit Storage(size_t bytes);
+  /// Over memory that belongs to the user. `owner` is held for as long as the storage lives.
+  Storage(size_t bytes, void* memory, std::shared_ptr<void> owner);
+  ~Storage();
+
+  size_t bytes() const { return bytes_; }
+  uint64_t version() const { return version_; }
+
+  const std::byte* read() { return plain_is_current_ ? plain_ : make_plain(); }
+  std::byte* write();
+
+  /// The layout of the packed form, if there is one.
+  LayoutPtr packed_layout();
+  /// The packed form, made if there is none yet. Null if there is one in another layout.
+  const std::byte* read_packed(const LayoutPtr& layout);
+  /// The packed form, for writing. Null if the storage is pinned, or packed in another layout.
+  std::byte* write_packed(const LayoutPtr& layout);
+
+  /// Replaces the values by a computation that runs when they are first read.
+  void defer(std::shared_ptr<Pending> pending);
+  /// The computation that has not run yet, if any.
+  std::shared_ptr<Pending> pending();
+
+  /// A pointer has gone to the user: the plain form must stay where it is, and current.
+  void pin() { pinned_ = true; }
+  bool pinned() const { return pinned_; }
+  /// The user can write without a new version, so nothing may be deferred on these values or derived from them.
+  void expose() { pinned_ = exposed_ = true; }
+  bool exposed() const { return exposed_; }
+
+ private:
+  std::byte* make_plain();
+  void run_pending();
+  void add_reader(std::weak_ptr<Storage> reader);
+  void begin_write();
+
+  size_t bytes_;
+  std::atomic<uint64_t> version_ = 0;
+  std::atomic<bool> plain_is_current_ = false;
+  std::atomic<bool> pinned_ = false;
+  std::atomic<bool> exposed_ = false;
+  std::mutex mutex_;
+  std::byte* plain_ = nullptr;
+  Buffer plain_buffer_;
+  std::shared_ptr<void> owner_;
+  LayoutPtr layout_;
+  Buffer packed_;
+  std::shared_ptr<Pending> pending_;
+  std::vector<std::weak_ptr<Storage>> readers_;  ///< Those whose pending computation reads these values.
+};
+
+}  // namespace kiln

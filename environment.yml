@@ -1,0 +1,28 @@
+# Everything that builds, checks and runs Kiln. `./run` creates it in .env/.
+name: kiln
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Libraries
+  - onednn=3.13.4=omp*
+  - eigen=5.0.1
+  - tbb-devel=2023.1.0
+  - spdlog=1.17.0
+  - libhwy=1.4.0
+  - nlohmann_json=3.12.0
+  - zlib=1.3.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  - cli11=2.7.2
+  - indicators=2.3
+  - gtest=1.17.0
+  - gmock=1.17.0
+  # Tools
+  - gxx=14.3.0
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  - clang-tools=21.1.8
+  - ruff=0.16.9
+  - mypy=2.3.0
