@@ -54,6 +54,11 @@ struct Array {
   const std::byte* read_bytes() const { return defined() ? storage->read() + byte_offset() : nullptr; }
   std::byte* write_bytes() const { return defined() ? storage->write() + byte_offset() : nullptr; }
 
+  /// Runs a pending computation, and leaves packed values as they are.
+  void materialize() const {
+    if (defined() && storage->pending()) storage->read();
+  }
+
   Array as_strided(const Shape& new_shape, const Shape& new_strides, int64_t new_offset) const;
   Array permute(const Shape& axes) const;
   Array transpose(int64_t a, int64_t b) const;

@@ -1,11 +1,14 @@
 #include "array_math.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "dispatch.h"
 #include "elementwise.h"
 #include "layout.h"
+#include "packed.h"
 #include "parallel.h"
 #include "profile.h"
 
@@ -134,8 +137,17 @@ Array apart_from(const Array& array, const Array& target) {
 }
 
 void add_into(const Array& to, const Array& from) {
-  from.read_bytes();
+  from.materialize();
   const profile::Span span({"add", "backward", "accumulate"}, to.shape);
+  if (const LayoutPtr layout = packed_layout(to); layout && to.shape == from.shape) {
+    const PackedInput term(from, layout);
+    const PackedOutput total(to, layout, PackedOutput::Mode::Update);
+    parallel_for(to.numel(), kGrain, [&](int64_t begin, int64_t end) {
+      std::transform(total.data() + begin, total.data() + end, term.data() + begin, total.data() + begin, std::plus());
+    });
+    total.finish();
+    return;
+  }
   dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, from); });
 }
 

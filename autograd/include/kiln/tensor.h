@@ -1,0 +1,139 @@
+#pragma once
+
+#include <kiln/dtype.h>
+#include <kiln/shape.h>
+
+#include <limits>
+#include <memory>
+#include <span>
+#include <vector>
+
+namespace kiln {
+
+struct TensorImpl;
+
+struct BackwardOptions {
+  /// Keeps the saved tensors, so that backward can run through the graph again.
+  bool retain_graph = false;
+};
+
+/// A cheap handle to an array of numbers and its place in the autograd graph. Copies of a handle are the same tensor.
+/// Operators are free functions; those that end in an underscore write in place.
+class Tensor {
+ public:
+  /// An undefined tensor, which stands for an absent argument or gradient.
+  Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) = default;
+  // Only a variable can be assigned to: `x[0] = y` would change nothing. Write `x[0].copy_(y)`.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & = default;
+  ~Tensor() = default;
+
+  bool defined() const { return impl_ != nullptr; }
+  /// Whether both are handles to one tensor.
+  bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  Shape shape() const;
+  int64_t size(int64_t dim) const;
+  int64_t dim() const;
+  int64_t numel() const;
+  DType dtype() const;
+  bool is_contiguous() const;
+
+  // Values
+
+  /// The only element, converted to `T`.
+  template <Element T = float>
+  T item() const {
+    T value{};
+    read_item(&value, dtype_of<T>());
+    return value;
+  }
+  /// The elements in the order of their indices, converted to `T`.
+  template <Element T = float>
+  std::vector<T> to_vector() const {
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(static_cast<size_t>(numel()));
+    read_all(values.data(), dtype_of<T>());
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+  /// The memory of a contiguous tensor of type `T`, valid while the tensor lives.
+  template <Element T = float>
+  std::span<const T> data() const& {
+    return {static_cast<const T*>(memory(dtype_of<T>(), false)), static_cast<size_t>(numel())};
+  }
+  /// The same, for writing. Autograd does not see these writes.
+  template <Element T = float>
+  std::span<T> mutable_data() const& {
+    return {static_cast<T*>(memory(dtype_of<T>(), true)), static_cast<size_t>(numel())};
+  }
+  template <Element T = float>
+  void data() const&& = delete;
+  template <Element T = float>
+  void mutable_data() const&& = delete;
+  /// Finishes any work that was put off for the sake of fusion. Only code that measures time needs this.
+  void materialize() const;
+
+  // Views, which share the values
+
+  /// One size may be -1. Copies if the elements do not lie in an order that allows a view.
+  Tensor reshape(const Shape& shape) const;
+  /// The same as `reshape`, because operators choose the order of their results in memory.
+  Tensor view(const Shape& shape) const { return reshape(shape); }
+  Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
+  Tensor permute(const Shape& dims) const;
+  Tensor transpose(int64_t dim0, int64_t dim1) const;
+  Tensor t() const;
+  Tensor squeeze() const;
+  Tensor squeeze(int64_t dim) const;
+  Tensor unsqueeze(int64_t dim) const;
+  /// A size of -1 stays as it is.
+  Tensor expand(const Shape& shape) const;
+  /// Python's `start:end:step` along one dimension.
+  Tensor slice(int64_t dim, int64_t start, int64_t end = std::numeric_limits<int64_t>::max(), int64_t step = 1) const;
+  Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+  Tensor select(int64_t dim, int64_t index) const;
+  Tensor operator[](int64_t index) const { return select(0, index); }
+
+  // Copies
+
+  Tensor clone() const;
+  /// These two return the tensor itself if it already is as asked.
+  Tensor contiguous() const;
+  Tensor to(DType dtype) const;
+  /// Broadcasts and converts `source`.
+  Tensor copy_(const Tensor& source) const;
+  Tensor fill_(Scalar value) const;
+  Tensor zero_() const { return fill_(0); }
+
+  // Autograd
+
+  bool requires_grad() const;
+  Tensor requires_grad_(bool required = true) const;
+  bool is_leaf() const;
+  /// The same values, outside the graph.
+  Tensor detach() const;
+  /// What backward has added up for this leaf. Undefined before the first one.
+  Tensor grad() const;
+  /// An undefined tensor clears the gradient.
+  void set_grad(const Tensor& gradient) const;
+  /// Makes backward keep the gradient of a tensor that is not a leaf.
+  void retain_grad() const;
+  /// Adds the gradient of this single number to every leaf that requires one.
+  void backward(const BackwardOptions& options = {}) const;
+  void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
+
+ private:
+  friend struct TensorImpl;
+
+  void read_item(void* value, DType dtype) const;
+  void read_all(void* values, DType dtype) const;
+  void* memory(DType dtype, bool for_writing) const;
+
+  std::shared_ptr<TensorImpl> impl_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,44 @@
+#include <kiln/autograd.h>
+
+#include <algorithm>
+
+#include "array_math.h"
+#include "recorder.h"
+
+namespace kiln::autograd {
+
+bool ForwardContext::needs_input_grad(size_t input) const { return recorder_->needs(input); }
+
+void ForwardContext::save_for_backward(const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) recorder_->save({optional_array(tensor)});
+}
+
+bool BackwardContext::needs_input_grad(size_t input) const { return pass_->needs(input); }
+Tensor BackwardContext::saved(size_t index) const { return wrap(pass_->saved(index)); }
+
+Tensor apply(std::string name, const std::vector<Tensor>& inputs, FunctionRef<Tensor(ForwardContext&)> forward,
+             BackwardFunction backward) {
+  require(backward != nullptr, "{}: the backward function is empty", name);
+  Recorder record(name, inputs);
+  ForwardContext context(record);
+  Array result = [&] {
+    const NoGradGuard no_grad;
+    return take(name, forward(context));
+  }();
+  // The graph would not see a later write to the result reach the input.
+  const auto shares_result = [&](const Tensor& input) { return optional_array(input).storage == result.storage; };
+  if (std::ranges::any_of(inputs, shares_result)) result = clone(result);
+
+  return record.finish(std::move(result), [name, count = inputs.size(),
+                                           backward = std::move(backward)](Backward& pass) {
+    // The user may write to the gradient, which other nodes can share.
+    pass.grad().materialize();
+    const Tensor grad_output = wrap(pass.grad().is_disposable() ? std::move(pass.grad()) : clone(pass.grad()));
+    const std::vector<Tensor> gradients = backward(BackwardContext(pass), grad_output);
+    require(gradients.size() == count, "{} backward: it must return {} gradients, one for each input, but returned {}",
+            name, count, gradients.size());
+    for (size_t i = 0; i < count; ++i) pass.set(i, optional_array(gradients[i]));
+  });
+}
+
+}  // namespace kiln::autograd

@@ -1,0 +1,126 @@
+#include <kiln/tensor.h>
+
+#include <cstring>
+
+#include "array_math.h"
+#include "float64_scope.h"
+#include "node.h"
+#include "tensor_impl.h"
+
+namespace kiln {
+
+const std::shared_ptr<TensorImpl>& TensorImpl::of(std::string_view op, const Tensor& tensor) {
+  require(tensor.defined(), "{}: a tensor is undefined (it was never assigned, or was moved from)", op);
+  return tensor.impl_;
+}
+
+Tensor TensorImpl::handle(std::shared_ptr<TensorImpl> impl) {
+  Tensor tensor;
+  tensor.impl_ = std::move(impl);
+  return tensor;
+}
+
+Tensor wrap(Array array) {
+  if (!array.defined()) return {};
+  auto impl = std::make_shared<TensorImpl>();
+  impl->array = std::move(array);
+  return TensorImpl::handle(std::move(impl));
+}
+
+const Array& array_of(std::string_view op, const Tensor& tensor) {
+  const auto& impl = TensorImpl::of(op, tensor);
+  Float64Scope* scope = Float64Scope::current();
+  return scope == nullptr ? impl->array : scope->stand_in(impl);
+}
+
+Array optional_array(const Tensor& tensor) { return tensor.defined() ? array_of("", tensor) : Array(); }
+
+Array take(std::string_view op, Tensor&& tensor) {
+  const Tensor last = std::move(tensor);
+  return array_of(op, last);
+}
+
+Shape Tensor::shape() const { return TensorImpl::of("shape", *this)->array.shape; }
+int64_t Tensor::dim() const { return TensorImpl::of("dim", *this)->array.rank(); }
+int64_t Tensor::numel() const { return TensorImpl::of("numel", *this)->array.numel(); }
+DType Tensor::dtype() const { return array_of("dtype", *this).dtype; }
+bool Tensor::is_contiguous() const { return array_of("is_contiguous", *this).is_contiguous(); }
+void Tensor::materialize() const { array_of("materialize", *this).materialize(); }
+
+int64_t Tensor::size(int64_t dim) const {
+  const Shape& sizes = TensorImpl::of("size", *this)->array.shape;
+  require(!sizes.empty(), "size: dimension {} was asked of a tensor that has none", dim);
+  return sizes[wrap_axis("size", dim, sizes.size())];
+}
+
+void Tensor::read_item(void* value, DType dtype) const {
+  const Array& array = array_of("item", *this);
+  require(array.numel() == 1, "item: the tensor must have one element, but has shape {}", array.shape);
+  read_all(value, dtype);
+}
+
+void Tensor::read_all(void* values, DType dtype) const {
+  const Array plain = to_contiguous(to_dtype(array_of("to_vector", *this), dtype));
+  if (plain.numel() > 0) std::memcpy(values, plain.read_bytes(), static_cast<size_t>(plain.numel()) * size_of(dtype));
+}
+
+void* Tensor::memory(DType dtype, bool for_writing) const {
+  const Array& array = array_of("data", *this);
+  require(array.dtype == dtype, "data: {} elements were asked of a {} tensor{}", dtype, array.dtype,
+          Float64Scope::current() == nullptr ? "" : " (gradcheck also calls the function in float64)");
+  require(array.is_contiguous(), "data: the tensor of shape {} is not contiguous; call contiguous() first",
+          array.shape);
+  for_writing ? array.storage->expose() : array.storage->pin();
+  return for_writing ? array.write_bytes() : const_cast<std::byte*>(array.read_bytes());
+}
+
+bool Tensor::requires_grad() const { return autograd::node_of(*TensorImpl::of("requires_grad", *this)) != nullptr; }
+
+bool Tensor::is_leaf() const {
+  const auto node = autograd::node_of(*TensorImpl::of("is_leaf", *this));
+  return node == nullptr || node->is_leaf();
+}
+
+Tensor Tensor::requires_grad_(bool required) const {
+  if (!is_leaf()) {
+    require(required, "requires_grad_: only a leaf can stop requiring a gradient; call detach() instead");
+    return *this;
+  }
+  require(!required || is_floating_point(impl_->array.dtype),
+          "requires_grad_: only floating-point tensors have gradients, but this one is {}", impl_->array.dtype);
+  if (required) {
+    impl_->base.reset();
+    if (!impl_->node) impl_->node = autograd::make_node("leaf", impl_->array);
+  }
+  if (impl_->node) impl_->node->frozen = !required;
+  return *this;
+}
+
+Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+
+Tensor Tensor::grad() const {
+  const auto& node = TensorImpl::of("grad", *this)->node;
+  if (!node) return {};
+  const std::scoped_lock lock(node->mutex);
+  return node->grad;
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  const Array& array = TensorImpl::of("set_grad", *this)->array;
+  if (gradient.defined()) {
+    require(gradient.shape() == array.shape && gradient.dtype() == array.dtype,
+            "set_grad: the gradient must be {} of shape {}, but is {} of shape {}", array.dtype, array.shape,
+            gradient.dtype(), gradient.shape());
+    if (!impl_->node) requires_grad_().requires_grad_(false);
+  }
+  if (!impl_->node) return;
+  const std::scoped_lock lock(impl_->node->mutex);
+  impl_->node->grad = gradient.defined() ? gradient.detach() : Tensor();
+}
+
+void Tensor::retain_grad() const {
+  require(requires_grad(), "retain_grad: the tensor does not require a gradient");
+  impl_->node->retains_grad = true;
+}
+
+}  // namespace kiln
