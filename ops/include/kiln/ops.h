@@ -1,0 +1,16 @@
+#pragma once
+
+// Every operator.
+
+#include <kiln/ops/activation.h>
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/batch_norm.h>
+#include <kiln/ops/convolution.h>
+#include <kiln/ops/creation.h>
+#include <kiln/ops/join.h>
+#include <kiln/ops/linear.h>
+#include <kiln/ops/loss.h>
+#include <kiln/ops/lrn.h>
+#include <kiln/ops/pooling.h>
+#include <kiln/ops/print.h>
+#include <kiln/ops/reduction.h>
