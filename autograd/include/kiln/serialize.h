@@ -1,0 +1,25 @@
+#pragma once
+
+#include <kiln/tensor.h>
+
+#include <map>
+#include <string>
+
+namespace kiln {
+
+using StateDict = std::map<std::string, Tensor>;
+using Metadata = std::map<std::string, std::string>;
+
+/// Writes a safetensors file, with every tensor in plain contiguous order. The file is replaced all at once and is on
+/// the disk when this returns: a crash or a full disk leaves the old one whole. The folder must exist.
+void save(const StateDict& tensors, const std::string& path, const Metadata& metadata = {});
+
+/// Reads a safetensors file. F16 and BF16 become float32; I16, U16, I32 and U32 become int64.
+///
+/// A damaged file throws before any tensor is allocated, with the path and the cause. So does a header of more than
+/// 100,000,000 bytes or 3 levels of nesting, or a tensor of more than 8 dimensions.
+StateDict load(const std::string& path);
+/// Reads and checks only the header.
+Metadata load_metadata(const std::string& path);
+
+}  // namespace kiln

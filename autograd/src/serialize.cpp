@@ -1,0 +1,22 @@
+#include <kiln/serialize.h>
+
+#include "safetensors.h"
+#include "tensor_impl.h"
+
+namespace kiln {
+
+void save(const StateDict& tensors, const std::string& path, const Metadata& metadata) {
+  safetensors::Arrays arrays;
+  for (const auto& [name, tensor] : tensors) arrays[name] = optional_array(tensor);
+  safetensors::write(arrays, path, metadata);
+}
+
+StateDict load(const std::string& path) {
+  StateDict tensors;
+  for (auto& [name, array] : safetensors::read(path)) tensors[name] = wrap(std::move(array));
+  return tensors;
+}
+
+Metadata load_metadata(const std::string& path) { return safetensors::read_metadata(path); }
+
+}  // namespace kiln

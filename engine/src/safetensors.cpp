@@ -1,0 +1,291 @@
+#include "safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "array_math.h"
+#include "file.h"
+#include "parallel.h"
+
+namespace kiln::safetensors {
+namespace {
+
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "files hold little-endian numbers");
+
+constexpr std::string_view kMetadataKey = "__metadata__";
+constexpr uint64_t kLengthBytes = sizeof(uint64_t);
+
+float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float from_float16(uint16_t bits) {
+  const uint32_t shifted = (bits & 0x7fffU) << 13;
+  const bool is_finite = (bits & 0x7c00) != 0x7c00;
+  const float subnormal = static_cast<float>(bits & 0x3ff) * 0x1p-24F;
+  const auto normal = std::bit_cast<float>(shifted + ((is_finite ? 127U - 15 : 255U - 31) << 23));
+  const float magnitude = (bits & 0x7c00) == 0 ? subnormal : normal;
+  return (bits & 0x8000) == 0 ? magnitude : -magnitude;
+}
+
+template <class Stored>
+int64_t to_int64(Stored value) {
+  return value;
+}
+
+bool to_bool(uint8_t byte) { return byte != 0; }
+
+template <class Stored, auto Convert>
+void decode(const Buffer& stored, const Array& array) {
+  auto* values = array.write<decltype(Convert(Stored()))>();
+  parallel_for(array.numel(), kGrain, [&](int64_t begin, int64_t end) {
+    std::transform(stored.data<Stored>() + begin, stored.data<Stored>() + end, values + begin, Convert);
+  });
+}
+
+struct Encoding {
+  std::string_view name;
+  uint64_t bytes;
+  DType dtype;
+  void (*decode)(const Buffer&, const Array&) = nullptr;  ///< Null if the stored bytes are the values.
+};
+
+// The first for each DType is the one that is written.
+constexpr std::array<Encoding, 12> kEncodings{{
+    {"F64", 8, DType::Float64},
+    {"F32", 4, DType::Float32},
+    {"F16", 2, DType::Float32, decode<uint16_t, from_float16>},
+    {"BF16", 2, DType::Float32, decode<uint16_t, from_bfloat16>},
+    {"I64", 8, DType::Int64},
+    {"I32", 4, DType::Int64, decode<int32_t, to_int64<int32_t>>},
+    {"U32", 4, DType::Int64, decode<uint32_t, to_int64<uint32_t>>},
+    {"I16", 2, DType::Int64, decode<int16_t, to_int64<int16_t>>},
+    {"U16", 2, DType::Int64, decode<uint16_t, to_int64<uint16_t>>},
+    {"I8", 1, DType::Int8},
+    {"U8", 1, DType::UInt8},
+    {"BOOL", 1, DType::Bool, decode<uint8_t, to_bool>},
+}};
+
+struct Entry {
+  std::string name;
+  const Encoding* encoding;
+  Shape shape;
+  uint64_t begin;
+  uint64_t end;
+};
+
+struct Header {
+  std::vector<Entry> entries;
+  Metadata metadata;
+  uint64_t data_start = 0;
+};
+
+/// Names the files that are often mistaken for weights in this format.
+void refuse_lookalikes(std::string_view start) {
+  require(!start.starts_with("version https://git-lfs"),
+          "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+  const bool is_pickle = start.size() >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
+  require(!start.starts_with("PK\3\4") && !is_pickle,
+          "it is a {} such as PyTorch's torch.save writes; convert it with "
+          "safetensors.torch.save_file(torch.load(path), new_path)",
+          is_pickle ? "pickle" : "zip archive");
+  require(!start.starts_with("\x1f\x8b"), "it is compressed with gzip; unpack it first");
+  require(!start.starts_with("<"), "it is a web page, not a safetensors file; download the raw file");
+}
+
+uint64_t header_length(std::string_view start, uint64_t file_size) {
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), std::min<size_t>(kLengthBytes, start.size()));
+  // A real length may begin with any bytes, but it is small.
+  if (length > kMostHeaderBytes || file_size < kLengthBytes) refuse_lookalikes(start);
+  require(file_size > kLengthBytes, "it is empty or truncated: it has only {} bytes", file_size);
+  require(start[kLengthBytes] == '{', "it is not a safetensors file: no JSON header starts at byte {}", kLengthBytes);
+  require(length <= kMostHeaderBytes, "its header claims {} bytes, but the limit is {}", length, kMostHeaderBytes);
+  require(length <= file_size - kLengthBytes, "it is truncated: its header ends at byte {}, but it has {} bytes",
+          kLengthBytes + length, file_size);
+  return length;
+}
+
+/// A first pass that builds nothing, for the faults that a parsed document would hide or be slow to show.
+class Screen final : public json::json_sax_t {
+ public:
+  bool start_object(size_t /*size*/) override { return enter(); }
+  bool start_array(size_t /*size*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& key) override {
+    require(keys_.back().insert(key).second, "its header has the key \"{}\" twice", key);
+    return true;
+  }
+  bool parse_error(size_t position, const std::string& /*token*/, const json::exception& /*error*/) override {
+    fail("its header is not valid JSON near byte {}", kLengthBytes + position);
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(int64_t /*value*/) override { return true; }
+  bool number_unsigned(uint64_t /*value*/) override { return true; }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(json::binary_t& /*value*/) override { return true; }
+
+ private:
+  bool enter() {
+    require(keys_.size() < kMostNesting, "its header is nested deeper than the limit of {} levels", kMostNesting);
+    keys_.emplace_back();
+    return true;
+  }
+  bool leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  std::vector<std::set<std::string>> keys_;
+};
+
+Shape parse_sizes(const std::string& name, const json& entry, const char* field) {
+  const auto is_size = [](const json& value) { return value.is_number_unsigned() && value.get<int64_t>() >= 0; };
+  const auto list = entry.find(field);
+  require(list != entry.end() && list->is_array() && std::all_of(list->begin(), list->end(), is_size),
+          "the {} of \"{}\" must be a list of whole numbers from 0 to 2^63 - 1", field, name);
+  require(list->size() <= Shape::kMaxRank, "the {} of \"{}\" has {} numbers, but the limit is {}", field, name,
+          list->size(), Shape::kMaxRank);
+  return list->get<std::vector<int64_t>>();
+}
+
+Entry parse_entry(const std::string& name, const json& entry) {
+  require(entry.contains("dtype") && entry["dtype"].is_string(), "\"{}\" has no dtype", name);
+  const auto dtype = entry["dtype"].get<std::string>();
+  const auto* encoding = std::ranges::find(kEncodings, dtype, &Encoding::name);
+  require(encoding != kEncodings.end(), "\"{}\" has the dtype {}, which is not supported; convert it to F32 or I64",
+          name, dtype);
+  const Shape shape = parse_sizes(name, entry, "shape");
+  check_shape('"' + name + '"', shape);
+  const Shape offsets = parse_sizes(name, entry, "data_offsets");
+  const uint64_t bytes = static_cast<uint64_t>(shape.numel()) * encoding->bytes;
+  require(offsets.size() == 2 && offsets[1] - offsets[0] == static_cast<int64_t>(bytes),
+          "\"{}\" is {} of shape {}, which takes {} bytes, but its data_offsets are {}", name, dtype, shape, bytes,
+          offsets);
+  return {name, encoding, shape, static_cast<uint64_t>(offsets[0]), static_cast<uint64_t>(offsets[1])};
+}
+
+Metadata parse_metadata(const json& metadata) {
+  if (metadata.is_null()) return {};
+  require(metadata.is_object() && std::all_of(metadata.begin(), metadata.end(), std::mem_fn(&json::is_string)),
+          "its {} must map names to strings", kMetadataKey);
+  return metadata.get<Metadata>();
+}
+
+/// The tensors must tile the rest of the file, so loading takes memory in proportion to its size.
+void check_tiling(Header& header, uint64_t file_size) {
+  std::ranges::sort(header.entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  uint64_t end = 0;
+  std::string_view previous;
+  for (const Entry& entry : header.entries) {
+    require(entry.begin >= end, R"(the data of "{}" and "{}" overlap)", previous, entry.name);
+    require(entry.begin == end, "the {} bytes before \"{}\" belong to no tensor", entry.begin - end, entry.name);
+    end = entry.end;
+    previous = entry.name;
+  }
+  end += header.data_start;
+  require(end <= file_size, "it is truncated: its tensors end at byte {}, but it has {} bytes", end, file_size);
+  require(end == file_size, "its last {} bytes belong to no tensor", file_size - end);
+}
+
+/// Runs a check of the file's contents, and puts the path before its complaint.
+template <class Check>
+auto checked(const std::string& path, const Check& check) {
+  try {
+    return check();
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", path, error.what());
+  }
+}
+
+Header read_header(const InputFile& file, const std::string& path) {
+  const std::string start = file.read(0, std::min<uint64_t>(file.size(), 32));
+  const uint64_t length = checked(path, [&] { return header_length(start, file.size()); });
+  const std::string text = file.read(kLengthBytes, length);
+  return checked(path, [&] {
+    Screen screen;
+    json::sax_parse(text, &screen);
+    const json document = json::parse(text);
+    Header header{.data_start = kLengthBytes + length};
+    for (const auto& [name, entry] : document.items()) {
+      if (name == kMetadataKey) {
+        header.metadata = parse_metadata(entry);
+      } else {
+        header.entries.push_back(parse_entry(name, entry));
+      }
+    }
+    check_tiling(header, file.size());
+    return header;
+  });
+}
+
+size_t bytes_of(const Array& array) { return static_cast<size_t>(array.numel()) * size_of(array.dtype); }
+
+/// Padded so that the data starts at a multiple of 8.
+std::string header_text(const json& header, const std::string& path) {
+  try {
+    std::string text = header.dump();
+    text.resize(static_cast<size_t>(round_up(std::ssize(text), kLengthBytes)), ' ');
+    require(text.size() <= kMostHeaderBytes, "cannot save {}: its header takes {} bytes, but the limit is {}", path,
+            text.size(), kMostHeaderBytes);
+    return text;
+  } catch (const json::type_error&) {
+    fail("cannot save {}: names and metadata must be valid UTF-8", path);
+  }
+}
+
+}  // namespace
+
+void write(const Arrays& arrays, const std::string& path, const Metadata& metadata) {
+  // The widest elements go first, so that every tensor is aligned for readers that map the file.
+  std::vector<std::pair<std::string, Array>> ordered(arrays.begin(), arrays.end());
+  std::ranges::stable_sort(ordered, std::greater(), [](const auto& item) { return size_of(item.second.dtype); });
+  json header = json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
+  uint64_t offset = 0;
+  for (const auto& [name, array] : ordered) {
+    require(name != kMetadataKey, "cannot save {}: the format reserves the name \"{}\"", path, name);
+    require(array.defined(), "cannot save {}: the tensor \"{}\" is undefined", path, name);
+    header[name] = {{"dtype", std::ranges::find(kEncodings, array.dtype, &Encoding::dtype)->name},
+                    {"shape", std::vector(array.shape.begin(), array.shape.end())},
+                    {"data_offsets", {offset, offset + bytes_of(array)}}};
+    offset += bytes_of(array);
+  }
+  const std::string text = header_text(header, path);
+  const uint64_t length = text.size();
+
+  AtomicFile file(path);
+  file.write(&length, kLengthBytes);
+  file.write(text);
+  for (const auto& [name, array] : ordered) file.write(to_contiguous(array).read_bytes(), bytes_of(array));
+  file.commit();
+}
+
+Arrays read(const std::string& path) {
+  const InputFile file(path);
+  const Header header = read_header(file, path);
+  Arrays arrays;
+  for (const auto& [name, encoding, shape, begin, end] : header.entries) {
+    const Array& array = arrays[name] = Array::empty(shape, encoding->dtype);
+    if (encoding->decode == nullptr) {
+      file.read(header.data_start + begin, array.write_bytes(), end - begin);
+    } else {
+      const Buffer stored(end - begin);
+      file.read(header.data_start + begin, stored.data(), end - begin);
+      encoding->decode(stored, array);
+    }
+  }
+  return arrays;
+}
+
+Metadata read_metadata(const std::string& path) { return read_header(InputFile(path), path).metadata; }
+
+}  // namespace kiln::safetensors
