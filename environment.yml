@@ -23,6 +23,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
-  - clang-tools=21.1.8
+  - clang-tools=22.1.0
+  - clang-22=22.1.0  # The built-in headers that clang-tidy needs.
   - ruff=0.16.9
   - mypy=2.3.0

@@ -1,0 +1,239 @@
+"""Writes parity cases: one operator call and its gradients, computed by PyTorch in float64.
+
+tests/parity/README.md gives the file format and the tolerance.
+"""
+
+import argparse
+import json
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import save_file
+from torch import Tensor, ones, randn, tensor, zeros
+
+RUNNING = ("running_mean", "running_var")
+NOT_IN_FUNCTIONAL = {
+    "cat": lambda input, other, dim: torch.cat([input, other], dim),
+    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "sum", "mean", "amax", "exp")},
+}
+NAN, INF = float("nan"), float("inf")
+
+
+@dataclass
+class Case:
+    name: str
+    op: str
+    inputs: dict[str, Tensor]
+    attrs: dict[str, Any]
+
+
+def call(op: str, name: str = "", **arguments: Any) -> Case:
+    inputs = {key: value for key, value in arguments.items() if isinstance(value, Tensor)}
+    attrs = {key: value for key, value in arguments.items() if key not in inputs and value is not None}
+    return Case(name, op, inputs, attrs)
+
+
+def evaluate(case: Case, dtype: torch.dtype, grad_output: Tensor | None = None) -> dict[str, Tensor]:
+    inputs = {k: v.detach().to(dtype, copy=True) if v.is_floating_point() else v for k, v in case.inputs.items()}
+    leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in (*RUNNING, "target")}
+    attrs = {"running_mean": None, "running_var": None} if case.op == "batch_norm" else {}
+    output = (NOT_IN_FUNCTIONAL.get(case.op) or getattr(F, case.op))(**{**attrs, **inputs, **case.attrs})
+    if case.op.startswith("max_pool") and output.isinf().any() and inputs["input"].isfinite().all():
+        raise ValueError("a dilated window lies wholly in the padding, where PyTorch's backward writes out of bounds")
+    grad_output = randn(output.shape) if grad_output is None else grad_output
+    grads = torch.autograd.grad(output, list(leaves.values()), grad_output.to(dtype), materialize_grads=True)
+    results = {"output": output, "grad_output": grad_output}
+    if not case.name.endswith("forward_only"):
+        results |= {f"grad.{key}": grad for key, grad in zip(leaves, grads, strict=True)}
+    results |= {f"after.{key}": inputs[key] for key in RUNNING if key in inputs}
+    return {key: value.detach().float() for key, value in results.items()}
+
+
+def close(got: Tensor, want: Tensor, margin: float = 1.0) -> bool:
+    finite = want[want.isfinite()]
+    scale = finite.abs().max().item() if finite.numel() else 0.0
+    return torch.allclose(got, want, rtol=0, atol=margin * (1e-4 * scale + 1e-5), equal_nan=True)
+
+
+def write(case: Case, path: Path) -> bool:
+    """Skips a call that PyTorch refuses, or that its own float32 cannot meet with room to spare."""
+    try:
+        want = evaluate(case, torch.float64)
+    except (RuntimeError, ValueError):
+        return False
+    with torch.backends.mkldnn.flags(enabled=False):
+        single = evaluate(case, torch.float32, want["grad_output"])
+    if not all(close(single[key], want[key], margin=0.5) for key in want):
+        return False
+    tensors = {f"input.{key}": value for key, value in case.inputs.items()} | want
+    metadata = {"op": case.op, "attrs": json.dumps(case.attrs)}
+    save_file({key: value.detach().contiguous().clone() for key, value in tensors.items()}, path, metadata)
+    return True
+
+
+def write_all(cases: Iterator[Case], folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    written = 0
+    for i, case in enumerate(cases):
+        if write(case, folder / f"{case.op}-{case.name or i}.safetensors"):
+            written += 1
+        elif case.name:
+            raise SystemExit(f"{case.op}-{case.name}: PyTorch itself does not meet this case")
+    print(f"{folder.name}: {written} cases")
+
+
+def pick(*options: Any) -> Any:
+    return random.choice(options)
+
+
+def per_axis(rank: int, *options: int) -> list[int]:
+    return [pick(*options) for _ in range(rank)]
+
+
+def activations(rank: int, channels: int) -> Tensor:
+    return randn(pick(1, 2, 3), channels, *per_axis(rank, *{1: (9, 20), 2: (1, 5, 6, 9), 3: (3, 4)}[rank]))
+
+
+def convolution(transposed: bool) -> Case:
+    rank = pick(1, 2, 2, 2, 2, 3)
+    groups, cin, cout = pick((1, 1, 6), (1, 3, 8), (1, 16, 16), (1, 17, 5), (2, 4, 3), (4, 4, 4), (16, 1, 1), (5, 1, 2))
+    kernel = per_axis(rank, 1, 2, 3, 3) if rank == 3 else per_axis(rank, 1, 2, 3, 3, 5)
+    stride, dilation = per_axis(rank, 1, 1, 2, 3), per_axis(rank, 1, 1, 1, 2)
+    extra = [random.randrange(max(s, d)) for s, d in zip(stride, dilation, strict=True)] if transposed else None
+    return call(
+        f"conv{'_transpose' * transposed}{rank}d",
+        input=activations(rank, groups * cin),
+        weight=randn(groups * cin, cout, *kernel) if transposed else randn(groups * cout, cin, *kernel),
+        bias=pick(None, randn(groups * cout)),
+        stride=stride, padding=per_axis(rank, 0, 1, 2), dilation=dilation, groups=groups, output_padding=extra,
+    )
+
+
+def pooling(kind: str) -> Case:
+    rank = pick(1, 2, 2, 2, 3)
+    kernel = per_axis(rank, 1, 2, 3, 3)
+    return call(
+        f"{kind}_pool{rank}d", input=activations(rank, pick(1, 3, 16, 19)), kernel_size=kernel,
+        stride=per_axis(rank, 1, 2, 2, 3), padding=[pick(0, k // 2) for k in kernel], ceil_mode=pick(False, True),
+        **({"dilation": per_axis(rank, 1, 1, 2)} if kind == "max" else {"count_include_pad": pick(False, True)}),
+    )
+
+
+def batch_norm() -> Case:
+    c = pick(1, 3, 16, 21)
+    x = pick(randn(7, c), activations(pick(1, 2, 2, 3), c))
+    return call(
+        "batch_norm", input=2 * x + 1, running_mean=randn(c), running_var=torch.rand(c) + 0.5,
+        **pick({}, {"weight": randn(c), "bias": randn(c)}, {"weight": randn(c), "bias": randn(c)}),
+        training=pick(True, True, False), momentum=pick(0.1, 0.3), eps=pick(1e-5, 1e-3),
+    )
+
+
+def core(rounds: int) -> Iterator[Case]:
+    for _ in range(rounds):
+        for _ in range(3):
+            yield from (convolution(False), convolution(False), convolution(True), pooling("max"), pooling("avg"))
+        yield from (batch_norm(), batch_norm())
+        yield call("adaptive_avg_pool2d", input=activations(2, pick(3, 16)), output_size=per_axis(2, 1, 2, 4))
+        for size in (5, pick(1, 2, 3, 4, 7)):
+            yield call("local_response_norm", input=3 * activations(pick(1, 2, 2), pick(3, 16, 20)), size=size,
+                       alpha=pick(1e-4, 0.3), beta=pick(0.75, 0.75, 0.5), k=pick(1.0, 2.0))
+        width, out = pick(1, 7, 33), pick(1, 10, 17)
+        yield call("linear", input=randn(*per_axis(pick(1, 2), 1, 5), width), weight=randn(out, width),
+                   bias=pick(None, randn(out)))
+        spatial = per_axis(pick(0, 0, 2), 3, 4)
+        yield call("cross_entropy", input=5 * randn(6, 7, *spatial), target=torch.randint(7, (6, *spatial)),
+                   reduction=pick("mean", "sum", "none"), label_smoothing=pick(0.0, 0.1), ignore_index=pick(-100, 2))
+        yield call("cat", input=randn(2, 5, 3, 3), other=randn(2, 5, 3, 3), dim=pick(0, 1, 1, -1))
+    functions: list[tuple[str, dict[str, Any]]] = [
+        *((op, {}) for op in ("relu", "relu6", "silu", "mish", "sigmoid", "tanh", "hardswish", "hardsigmoid")),
+        ("leaky_relu", {"negative_slope": 0.1}), ("leaky_relu", {"negative_slope": 0.2}), ("elu", {"alpha": 0.7}),
+        ("gelu", {"approximate": "none"}), ("gelu", {"approximate": "tanh"}), ("softplus", {"beta": 2.0}),
+        ("hardtanh", {"min_val": -0.5, "max_val": 2.0}),
+    ]
+    for op, attrs in functions:
+        yield call(op, input=4 * randn(2, 5, 3, 3), **attrs)
+
+    yield call("conv2d", "strided_1x1_few_channels", input=randn(8, 4, 32, 32), weight=randn(8, 4, 1, 1), stride=[2, 2])
+    yield call("conv2d", "depthwise_24", input=ones(1, 24, 6, 6), weight=randn(24, 1, 3, 3), stride=[2, 2],
+               padding=[1, 1], groups=24)
+    yield call("conv2d", "unread_edge", input=randn(1, 9, 17, 17), weight=randn(3, 9, 5, 5), stride=[3, 3], padding=[1, 1])
+    yield call("conv2d", "wide_3x3", input=randn(2, 64, 9, 10), weight=randn(64, 64, 3, 3), padding=[1, 1])
+    yield call("conv_transpose2d", "output_padding_reaches_stride", input=ones(1, 4, 1, 1), weight=ones(4, 1, 3, 3),
+               dilation=[2, 2], output_padding=[1, 1])
+    yield call("avg_pool2d", "ceil_overhang", input=torch.arange(9.0).view(1, 1, 3, 3), kernel_size=[2, 2],
+               stride=[2, 2], ceil_mode=True, count_include_pad=True)
+    yield call("max_pool2d", "ties", input=zeros(1, 16, 4, 4), kernel_size=[2, 2], stride=[2, 2])
+    yield call("batch_norm", "unbiased_running_var", input=tensor([1.0, 2, 3, 4]).view(4, 1, 1, 1),
+               running_mean=zeros(1), running_var=ones(1), training=True, momentum=0.1, eps=1e-5)
+    yield call("batch_norm", "large_mean", input=randn(4, 16, 5, 5) + 100, running_mean=zeros(16),
+               running_var=ones(16), training=True, momentum=0.1, eps=1e-5)
+    for op in ("relu", "relu6"):
+        yield call(op, "at_the_kinks", input=tensor([-1.0, 0, 1, 6, 7]))
+
+
+def library(rounds: int) -> Iterator[Case]:
+    for _ in range(rounds):
+        for mode in (pick("nearest", "nearest-exact"), "bilinear"):
+            yield call("interpolate", input=activations(2, pick(3, 16)), size=per_axis(2, 3, 7, 10, 12), mode=mode,
+                       align_corners=pick(False, True) if mode == "bilinear" else None)
+        shape = pick([17], [4, 8])
+        yield call("layer_norm", input=randn(2, 3, *shape), normalized_shape=shape, weight=randn(shape), bias=randn(shape))
+        yield call("group_norm", input=activations(2, 12), num_groups=pick(1, 3, 12), weight=randn(12), bias=randn(12))
+        yield call("prelu", input=activations(2, 6), weight=randn(pick(1, 6)))
+        yield call(pick("softmax", "log_softmax"), input=5 * randn(2, 17, 3, 4), dim=pick(0, 1, -1))
+        left, right = pick(([5, 7], [7, 3]), ([2, 1, 5, 7], [3, 7, 4]), ([7], [2, 7, 3]), ([2, 5, 7], [7]))
+        yield call("matmul", input=randn(left), other=randn(right))
+        for op in ("add", "sub", "mul", "div"):
+            left, right = pick(([2, 5, 3, 3], [5, 1, 1]), ([4, 1], [1, 6]), ([], [3, 4]), ([2, 5, 3, 3], [2, 5, 3, 3]))
+            yield call(op, input=randn(left), other=torch.rand(right) + 0.5)
+        yield call(pick("sum", "mean", "amax"), input=randn(2, 5, 3, 4), dim=pick([0], [1], [2, 3], [0, -1]),
+                   keepdim=pick(False, True))
+        yield call(pick("mse_loss", "l1_loss", "binary_cross_entropy_with_logits"), input=9 * randn(4, 5),
+                   target=torch.rand(4, 5), reduction=pick("mean", "sum", "none"))
+        yield call("embedding", input=torch.randint(5, (3, 4)), weight=randn(5, 9))
+        yield call("scaled_dot_product_attention", query=randn(2, 2, 5, 8), key=randn(2, 2, 5, 8),
+                   value=randn(2, 2, 5, 8), is_causal=pick(False, True))
+        yield call("pad", input=randn(2, 3, 5, 5), pad=per_axis(4, 0, 1, 3), mode=pick("constant", "reflect", "replicate"))
+    yield call("interpolate", "nearest_rounds_down", input=torch.arange(26.0).view(1, 1, 1, 26), size=[1, 64],
+               mode="nearest")
+
+
+def edge(rounds: int) -> Iterator[Case]:
+    for op in ("relu", "relu6", "hardtanh", "leaky_relu", "sigmoid", "tanh", "exp"):
+        yield call(op, "not_finite_forward_only", input=tensor([NAN, -INF, -1, 0, 1, INF]))
+    for name, value in (("nan", NAN), ("minus_inf", -INF)):
+        x = randn(1, 16, 4, 4)
+        x[0, 0, :2, :2] = x[0, 1, 3, 3] = value
+        yield call("max_pool2d", f"{name}_forward_only", input=x, kernel_size=[2, 2], stride=[2, 2])
+    yield call("cross_entropy", "nan_forward_only", input=tensor([[1.0, NAN, 2]]), target=tensor([0]))
+    yield call("cross_entropy", "huge_logits", input=tensor([[1e4, -1e4, 0.0]]), target=tensor([1]))
+    yield call("softmax", "masked", input=tensor([[0.0, -INF, 1]]), dim=-1)
+    yield call("conv2d", "empty_batch", input=zeros(0, 3, 8, 8), weight=randn(4, 3, 3, 3), bias=randn(4))
+    yield call("batch_norm", "empty_batch", input=zeros(0, 5, 9), running_mean=randn(5), running_var=ones(5),
+               weight=randn(5), bias=randn(5), training=True)
+    yield call("matmul", "empty_inner", input=zeros(3, 0), other=zeros(0, 4))
+
+
+SETS = {"core": core, "library": library, "edge": edge}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rounds", type=int, default=10, help="how many random calls of each kind")
+    args = parser.parse_args()
+    for name, cases in SETS.items():
+        random.seed(args.seed)
+        torch.manual_seed(args.seed)
+        write_all(cases(args.rounds), args.folder / name)
+
+
+if __name__ == "__main__":
+    main()
