@@ -19,7 +19,7 @@ class Operand {
   Operand(T number) : number_(number), is_bool_(std::is_same_v<T, bool>) {}
 
  private:
-  friend struct Term;
+  friend class Terms;
 
   Tensor tensor_;
   std::optional<Scalar> number_;

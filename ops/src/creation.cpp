@@ -1,0 +1,256 @@
+#include <kiln/autograd.h>
+#include <kiln/ops/creation.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "array_math.h"
+#include "dispatch.h"
+#include "math/promotion.h"
+#include "random_bits.h"
+#include "recorder.h"
+
+namespace kiln {
+namespace {
+
+constexpr double kMostElements = 0x1p56;
+
+Tensor leaf(Array array, const TensorOptions& options) {
+  const Tensor tensor = wrap(std::move(array));
+  return options.requires_grad ? tensor.requires_grad_() : tensor;
+}
+
+Array allocate(const char* op, const Shape& shape, const TensorOptions& options, DType usual = DType::Float32) {
+  check_shape(op, shape);
+  return Array::empty(shape, options.dtype.value_or(usual));
+}
+
+Array allocate_like(const char* op, const Tensor& input, const TensorOptions& options) {
+  const Array& model = array_of(op, input);
+  return Array::like(model, options.dtype.value_or(model.dtype));
+}
+
+/// Floating-point types overflow to infinity, so only the others can refuse a value.
+void require_fits(const char* op, Scalar value, DType dtype) {
+  const bool fits = dispatch(dtype, [&]<class T> {
+    using Limits = std::numeric_limits<T>;
+    const auto number = value.as<double>();
+    return !Limits::is_integer || dtype == DType::Bool ||
+           (number >= static_cast<double>(Limits::lowest()) && number <= static_cast<double>(Limits::max()));
+  });
+  require(fits, "{}: {} does not fit in {}", op, value.as<double>(), dtype);
+}
+
+Array constant(const char* op, Array array, Scalar value) {
+  require_fits(op, value, array.dtype);
+  fill(array, value);
+  return array;
+}
+
+/// `draw` is fill_uniform or fill_normal.
+Array drawn(const char* op, Array array, decltype(fill_uniform)* draw, double a = 0, double b = 1) {
+  require(is_floating_point(array.dtype), "{}: the type must be floating-point, but is {}", op, array.dtype);
+  draw(array, a, b);
+  return array;
+}
+
+Tensor redrawn(const char* op, Tensor self, decltype(fill_uniform)* draw, double a, double b) {
+  const Array& array = autograd::writable(op, self);
+  // The old values no longer matter to the graph.
+  if (is_grad_enabled() && self.requires_grad()) self.zero_();
+  drawn(op, array, draw, a, b);
+  return self;
+}
+
+/// A vector of value(0), value(1), ..., converted to the type that `options` ask for.
+template <class Function>
+Tensor sequence(const char* op, int64_t count, const TensorOptions& options, const Function& value) {
+  using T = decltype(value(count));
+  const Array values = allocate(op, {count}, {}, dtype_of<T>());
+  T* out = values.write<T>();
+  for (int64_t i = 0; i < count; ++i) out[i] = value(i);
+  return leaf(to_dtype(values, options.dtype.value_or(dtype_of(Scalar(T())))), options);
+}
+
+}  // namespace
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  return leaf(allocate("empty", shape, options), options);
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) {
+  return leaf(constant("zeros", allocate("zeros", shape, options), 0), options);
+}
+
+Tensor ones(const Shape& shape, const TensorOptions& options) {
+  return leaf(constant("ones", allocate("ones", shape, options), 1), options);
+}
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  return leaf(constant("full", allocate("full", shape, options, dtype_of(value)), value), options);
+}
+
+Tensor rand(const Shape& shape, const TensorOptions& options) {
+  return leaf(drawn("rand", allocate("rand", shape, options), fill_uniform), options);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options) {
+  return leaf(drawn("randn", allocate("randn", shape, options), fill_normal), options);
+}
+
+Tensor empty_like(const Tensor& input, const TensorOptions& options) {
+  return leaf(allocate_like("empty_like", input, options), options);
+}
+
+Tensor zeros_like(const Tensor& input, const TensorOptions& options) { return full_like(input, 0, options); }
+Tensor ones_like(const Tensor& input, const TensorOptions& options) { return full_like(input, 1, options); }
+
+Tensor full_like(const Tensor& input, Scalar value, const TensorOptions& options) {
+  return leaf(constant("full_like", allocate_like("full_like", input, options), value), options);
+}
+
+Tensor rand_like(const Tensor& input, const TensorOptions& options) {
+  return leaf(drawn("rand_like", allocate_like("rand_like", input, options), fill_uniform), options);
+}
+
+Tensor randn_like(const Tensor& input, const TensorOptions& options) {
+  return leaf(drawn("randn_like", allocate_like("randn_like", input, options), fill_normal), options);
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
+  require(low < high, "randint: low must be less than high, but they are {} and {}", low, high);
+  const Array array = allocate("randint", shape, options, DType::Int64);
+  for (const int64_t bound : {low, high - 1}) require_fits("randint", bound, array.dtype);
+  fill_integers(array, low, high);
+  return leaf(array, options);
+}
+
+Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options) {
+  return randint(0, high, shape, options);
+}
+
+Tensor randperm(int64_t n, const TensorOptions& options) {
+  const Array order = allocate("randperm", {n}, {}, DType::Int64);
+  const DType dtype = options.dtype.value_or(DType::Int64);
+  if (n > 0) require_fits("randperm", n - 1, dtype);
+  auto* values = order.write<int64_t>();
+  std::iota(values, values + n, int64_t{0});
+  const RandomBits bits(default_generator(), n);
+  for (int64_t i = n - 1; i > 0; --i) std::swap(values[i], values[bits.below(i, static_cast<uint64_t>(i) + 1)]);
+  return leaf(to_dtype(order, dtype), options);
+}
+
+Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
+Tensor arange(Scalar start, Scalar end, const TensorOptions& options) { return arange(start, end, 1, options); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const auto first = start.as<double>();
+  const auto stride = step.as<double>();
+  const double steps = (end.as<double>() - first) / stride;
+  require(stride != 0 && steps >= 0 && steps <= kMostElements,
+          "arange: steps of {} do not lead from {} to {} in at most 2^56 elements", stride, first, end.as<double>());
+  if (!start.is_integer() || !end.is_integer() || !step.is_integer()) {
+    return sequence("arange", static_cast<int64_t>(std::ceil(steps)), options,
+                    [&](int64_t i) { return first + (static_cast<double>(i) * stride); });
+  }
+  // Doubles would round large integers.
+  const auto origin = start.as<__int128_t>();
+  const auto pace = step.as<__int128_t>();
+  const __int128_t count = (end.as<__int128_t>() - origin + pace - (pace > 0 ? 1 : -1)) / pace;
+  return sequence("arange", static_cast<int64_t>(count), options,
+                  [&](int64_t i) { return static_cast<int64_t>(origin + (i * pace)); });
+}
+
+Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  return sequence("linspace", steps, options, [&](int64_t i) {
+    return i == 0 ? start : std::lerp(start, end, static_cast<double>(i) / static_cast<double>(steps - 1));
+  });
+}
+
+Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
+
+Tensor eye(int64_t n, int64_t m, const TensorOptions& options) {
+  const Array array = constant("eye", allocate("eye", {n, m}, options), 0);
+  fill(array.as_strided({std::min(n, m)}, {m + 1}, 0), 1);
+  return leaf(array, options);
+}
+
+Tensor uniform_(Tensor self, double from, double to) {
+  require(from <= to && std::isfinite(to - from), "uniform_: {} to {} is not a finite range", from, to);
+  return redrawn("uniform_", std::move(self), fill_uniform, from, to);
+}
+
+Tensor normal_(Tensor self, double mean, double std) {
+  require(std >= 0, "normal_: std cannot be negative, but is {}", std);
+  return redrawn("normal_", std::move(self), fill_normal, mean, std);
+}
+
+TensorData::TensorData(Scalar number, bool is_bool)
+    : values_(wrap(filled({}, number, number.is_integer() ? DType::Int64 : DType::Float64))),
+      dtype_(is_bool ? DType::Bool : dtype_of(number)) {}
+
+TensorData::TensorData(std::initializer_list<TensorData> items) {
+  Shape item_shape;
+  if (items.size() > 0) {
+    item_shape = items.begin()->values_.shape();
+    dtype_ = DType::Bool;
+  }
+  for (const TensorData& item : items) {
+    require(item.values_.shape() == item_shape, "tensor: the items of a list must have one shape, but have {} and {}",
+            item_shape, item.values_.shape());
+    dtype_ = promote(dtype_, item.dtype_);
+  }
+  const Array all =
+      Array::empty(join({std::ssize(items)}, item_shape), is_floating_point(dtype_) ? DType::Float64 : DType::Int64);
+  int64_t index = 0;
+  for (const TensorData& item : items) copy(all.select(0, index++), array_of("tensor", item.values_));
+  values_ = wrap(all);
+}
+
+TensorData::TensorData(const std::vector<bool>& values) : TensorData(std::vector<uint8_t>(values.begin(), values.end())) {
+  dtype_ = DType::Bool;
+}
+
+void TensorData::assign(const void* values, size_t count, DType dtype) {
+  const Array array = Array::empty({static_cast<int64_t>(count)}, dtype);
+  if (count > 0) std::memcpy(array.write_bytes(), values, count * size_of(dtype));
+  values_ = wrap(array);
+  dtype_ = dtype;
+}
+
+Tensor tensor(TensorData data, const TensorOptions& options) {
+  const Shape shape = data.values_.shape();
+  return tensor(std::move(data), shape, options);
+}
+
+Tensor tensor(TensorData data, const Shape& shape, const TensorOptions& options) {
+  check_shape("tensor", shape);
+  require(shape.numel() == data.values_.numel(), "tensor: shape {} does not fit {} values", shape,
+          data.values_.numel());
+  Array array = take("tensor", std::move(data.values_));
+  array = to_dtype(array.reshape(shape), options.dtype.value_or(data.dtype_));
+  return leaf(array.is_disposable() ? array : clone(array), options);
+}
+
+Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions& options) {
+  check_shape("from_blob", shape);
+  const Shape strides = options.strides.empty() ? contiguous_strides(shape) : options.strides;
+  require(strides.size() == shape.size() && std::ranges::all_of(strides, [](int64_t stride) { return stride >= 0; }),
+          "from_blob: there must be one stride for each size, and none negative, but they are {} for shape {}", strides,
+          shape);
+  __int128_t extent = shape.numel() == 0 ? 0 : 1;
+  for (int64_t axis = 0; extent > 0 && axis < shape.size(); ++axis) {
+    extent += static_cast<__int128_t>(shape[axis] - 1) * strides[axis];
+  }
+  require(static_cast<double>(extent) <= kMostElements, "from_blob: strides {} for shape {} span more than 2^56 elements",
+          strides, shape);
+  require(data != nullptr || extent == 0, "from_blob: the pointer is null");
+  require(reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, "from_blob: the pointer is not aligned for {}",
+          dtype);
+  const size_t bytes = static_cast<size_t>(extent) * size_of(dtype);
+  return wrap({std::make_shared<Storage>(bytes, data, options.owner), dtype, shape, strides});
+}
+
+}  // namespace kiln

@@ -1,0 +1,148 @@
+#include <fmt/ranges.h>
+#include <kiln/ops/join.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "array_math.h"
+#include "math/promotion.h"
+#include "parallel.h"
+#include "profile.h"
+#include "recorder.h"
+
+namespace kiln {
+namespace {
+
+using autograd::Backward;
+using autograd::Recorder;
+
+/// As in PyTorch, a tensor of shape [0] joins any other, so that a loop can start from one.
+bool is_placeholder(const Array& array) { return array.shape == Shape{0}; }
+
+bool has_channels_innermost(const Array& array) {
+  return array.rank() >= 3 && array.shape[1] > 1 && array.strides[1] == 1 &&
+         array.shape.slice(2, array.rank()).numel() > 1;
+}
+
+/// Writes the result once from front to back: a row of each part in turn. False if the parts do not lie in rows.
+bool copy_rows(const Array& result, const std::vector<Array>& parts, int64_t axis) {
+  constexpr int64_t kFewestRows = 16;
+  const Shape order = axes_by_stride(result.shape, result.strides);
+  const int64_t rows = result.permute(order).shape.slice(0, std::ranges::find(order, axis) - order.begin()).numel();
+  const bool in_rows = std::ranges::all_of(parts, [&](const Array& part) {
+    return part.dtype == result.dtype && part.has_strides(strides_in_order(part.shape, order));
+  });
+  if (rows < kFewestRows || !in_rows) return false;
+
+  std::vector<std::span<const std::byte>> first_rows;
+  for (const Array& part : parts) {
+    if (part.numel() > 0) first_rows.emplace_back(part.read_bytes(), part.numel() / rows * size_of(part.dtype));
+  }
+  std::byte* out = result.write_bytes();
+  const int64_t width = result.numel() / rows;
+  const profile::Span span({"cat", "forward", "rows"}, result.shape);
+  parallel_for(rows, kGrain / width, [&](int64_t begin, int64_t end) {
+    std::byte* to = out + (begin * width * size_of(result.dtype));
+    for (int64_t row = begin; row < end; ++row) {
+      for (const auto& first : first_rows) {
+        std::memcpy(to, first.data() + (row * first.size()), first.size());
+        to += first.size();
+      }
+    }
+  });
+  return true;
+}
+
+int64_t size_to_cut(const char* op, const Tensor& input, int64_t dim) {
+  const Shape& shape = array_of(op, input).shape;
+  require(!shape.empty(), "{}: the tensor has no dimensions", op);
+  return shape[wrap_axis(op, dim, shape.size())];
+}
+
+}  // namespace
+
+Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
+  require(!tensors.empty(), "cat: it needs at least one tensor");
+  DType dtype = DType::Bool;
+  std::vector<Array> parts;
+  std::vector<size_t> positions;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Array& part = array_of("cat", tensors[i]);
+    require(part.rank() > 0, "cat: tensor {} has no dimensions; use stack", i);
+    dtype = promote(dtype, part.dtype);
+    if (is_placeholder(part) && (!parts.empty() || i + 1 < tensors.size())) continue;
+    parts.push_back(part);
+    positions.push_back(i);
+  }
+
+  Shape shape = parts[0].shape;
+  const int64_t axis = wrap_axis("cat", dim, shape.size());
+  std::vector<int64_t> starts{0};
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i].rank() == shape.size()) shape[axis] = parts[i].shape[axis];
+    require(parts[i].shape == shape, "cat: sizes must match outside dimension {}, but tensor {} is {} and tensor {} is {}",
+            dim, positions[0], parts[0].shape, positions[i], parts[i].shape);
+    starts.push_back(starts.back() + shape[axis]);
+    check_shape("cat", {starts.back()});
+  }
+  shape[axis] = starts.back();
+
+  const Array result = std::ranges::any_of(parts, has_channels_innermost) ? Array::channels_last(shape, dtype)
+                                                                          : Array::empty(shape, dtype);
+  if (result.numel() > 0 && !copy_rows(result, parts, axis)) {
+    for (size_t i = 0; i < parts.size(); ++i) copy(result.slice(axis, starts[i], parts[i].shape[axis]), parts[i]);
+  }
+  return Recorder("cat", tensors).finish(result, [axis, starts, positions](Backward& pass) {
+    for (size_t i = 0; i < positions.size(); ++i) {
+      pass.set(positions[i], pass.grad().slice(axis, starts[i], starts[i + 1] - starts[i]));
+    }
+  });
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {
+  require(!tensors.empty(), "stack: it needs at least one tensor");
+  const Shape shape = array_of("stack", tensors[0]).shape;
+  const int64_t axis = wrap_axis("stack", dim, shape.size() + 1);
+  std::vector<Tensor> slices;
+  slices.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const Shape& own = array_of("stack", tensor).shape;
+    require(own == shape, "stack: all shapes must be equal, but tensor 0 is {} and tensor {} is {}", shape,
+            slices.size(), own);
+    slices.push_back(tensor.unsqueeze(axis));
+  }
+  return cat(slices, axis);
+}
+
+std::vector<Tensor> split(const Tensor& input, const std::vector<int64_t>& split_sizes, int64_t dim) {
+  const int64_t size = size_to_cut("split", input, dim);
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t length : split_sizes) {
+    if (length < 0 || length > size - start) break;
+    parts.push_back(input.narrow(dim, start, length));
+    start += length;
+  }
+  require(parts.size() == split_sizes.size() && start == size,
+          "split: the sizes [{}] must add up to dimension {} of shape {}, with none negative",
+          fmt::to_string(fmt::join(split_sizes, ", ")), dim, input.shape());
+  return parts;
+}
+
+std::vector<Tensor> split(const Tensor& input, int64_t split_size, int64_t dim) {
+  const int64_t size = size_to_cut("split", input, dim);
+  require(split_size > 0 || (split_size == 0 && size == 0), "split: split_size must be positive, but is {}", split_size);
+  if (split_size >= size) return split(input, std::vector{size}, dim);
+  std::vector<int64_t> sizes(static_cast<size_t>(size / split_size), split_size);
+  if (size % split_size != 0) sizes.push_back(size % split_size);
+  return split(input, sizes, dim);
+}
+
+std::vector<Tensor> chunk(const Tensor& input, int64_t chunks, int64_t dim) {
+  const int64_t size = size_to_cut("chunk", input, dim);
+  require(chunks > 0, "chunk: chunks must be positive, but is {}", chunks);
+  if (size == 0) return split(input, std::vector<int64_t>(static_cast<size_t>(chunks), 0), dim);
+  return split(input, ((size - 1) / chunks) + 1, dim);
+}
+
+}  // namespace kiln
