@@ -31,6 +31,8 @@ function(kiln_library)
     target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${layer}/include>)
   endforeach()
   target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
+  # conda's linker looks for a library's own dependencies under its sysroot, unless told where they are.
+  target_link_options(kiln INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link=$<TARGET_FILE_DIR:DNNL::dnnl>>")
   kiln_compile_options(kiln)
 endfunction()
 
