@@ -148,12 +148,14 @@ void add_into(const Array& to, const Array& from) {
     total.finish();
     return;
   }
-  dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, from); });
+  const Array term = apart_from(from, to);
+  dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, term); });
 }
 
 Array sum_to(const Array& array, const Shape& shape) {
-  if (array.shape == shape) return array;
-  Array sum = to_dense(to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64));
+  Array sum = to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64);
+  if (sum.shape == shape) return sum;
+  sum = to_dense(sum);
   sum.read_bytes();
   const profile::Span span({"sum", "", "strided"}, array.shape);
   const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);

@@ -22,7 +22,7 @@ Array to_dense(const Array& array);
 /// `array`, or a copy if writing to `target` element by element could change elements of it that are still to be read.
 Array apart_from(const Array& array, const Array& target);
 
-/// to += from, for floating-point arrays of one type.
+/// to += from, for floating-point arrays of one type. The two may overlap.
 void add_into(const Array& to, const Array& from);
 /// Sums over the axes along which `shape` would be broadcast. Integers add up as int64.
 Array sum_to(const Array& array, const Shape& shape);

@@ -5,13 +5,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <fstream>
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "environment.h"
+#include "file.h"
 #include "log.h"
 #include "shapes.h"
 
@@ -19,6 +19,7 @@ namespace kiln {
 namespace {
 
 constexpr size_t kMostEvents = 1'000'000;
+constexpr size_t kWriteBytes = 1 << 20;
 
 struct Event {
   profile::Label label;
@@ -132,22 +133,24 @@ std::string profiler::table() {
 void profiler::write_trace(const std::string& path) {
   Records& all = records();
   const std::scoped_lock lock(all.mutex);
-  std::ofstream file(path);
-  file << R"({"traceEvents": [)";
+  AtomicFile file(path);
+  std::string text = R"({"traceEvents": [)";
   const char* separator = "\n";
   for (const Event& event : all.events) {
     const auto& [op, direction, kernel] = event.label;
-    file << std::exchange(separator, ",\n")
-         << nlohmann::json{{"name", *direction == '\0' ? op : fmt::format("{} {}", op, direction)},
-                           {"ph", "X"},
-                           {"ts", 1e6 * (event.start - all.started)},
-                           {"dur", 1e6 * event.seconds},
-                           {"pid", getpid()},
-                           {"tid", event.thread},
-                           {"args", {{"kernel", kernel}, {"shape", to_string(event.shape)}}}};
+    const nlohmann::json record{{"name", *direction == '\0' ? op : fmt::format("{} {}", op, direction)},
+                                {"ph", "X"},
+                                {"ts", 1e6 * (event.start - all.started)},
+                                {"dur", 1e6 * event.seconds},
+                                {"pid", getpid()},
+                                {"tid", event.thread},
+                                {"args", {{"kernel", kernel}, {"shape", to_string(event.shape)}}}};
+    text += std::exchange(separator, ",\n");
+    text += record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    if (text.size() >= kWriteBytes) file.write(std::exchange(text, {}));
   }
-  file << "\n]}\n";
-  require(file.flush().good(), "profiler: cannot write the trace to {}", path);
+  file.write(text + "\n]}\n");
+  file.commit();
 }
 
 }  // namespace kiln

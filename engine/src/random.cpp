@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
@@ -58,7 +59,11 @@ GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
 
 void fill_uniform(const Array& array, double low, double high) {
   dispatch_float(array.dtype, [&]<class T> {
-    fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) { return low + ((high - low) * bits.unit(i)); });
+    // Rounding could reach `high`, which the range leaves out.
+    const T most = std::nextafter(static_cast<T>(high), static_cast<T>(low));
+    fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) {
+      return std::min(static_cast<T>(low + ((high - low) * bits.unit(i))), most);
+    });
   });
 }
 
