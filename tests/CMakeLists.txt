@@ -1,13 +1,34 @@
 find_package(GTest CONFIG REQUIRED)
 
+# A program that tests Kiln. Its own code is not worth the optimizer's time.
+function(kiln_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;USES")
+  kiln_program(${name} SOURCES ${program_SOURCES} USES nlohmann_json::nlohmann_json ${program_USES})
+  target_include_directories(${name} PRIVATE support)
+  target_compile_options(${name} PRIVATE -O0)
+endfunction()
+
+set(setting_avx2 ONEDNN_MAX_CPU_ISA=AVX2)
+set(setting_sse41 ONEDNN_MAX_CPU_ISA=SSE41)
+set(setting_reference KILN_ONEDNN_ENABLED=0)
+set(setting_unfused KILN_FUSION=0)
+
+# Runs COMMAND natively, with AVX2, and under each of the settings above that ALSO names.
+function(kiln_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ALSO")
+  foreach(variant IN ITEMS native avx2 ${test_ALSO})
+    add_test(NAME ${name}.${variant} COMMAND ${test_COMMAND})
+    # Threads that spin while they wait crawl on a busy machine.
+    set(settings OMP_WAIT_POLICY=passive ${setting_${variant}})
+    set_tests_properties(${name}.${variant} PROPERTIES ENVIRONMENT "${settings}" TIMEOUT 600)
+  endforeach()
+endfunction()
+
 # One program for each folder of the library that has tests.
 foreach(folder IN ITEMS base cache engine autograd ops nn train)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(sources)
-    kiln_program(${folder}_test SOURCES ${sources} USES kiln_internals GTest::gmock GTest::gtest_main)
-    target_include_directories(${folder}_test PRIVATE support)
-    # The tests' own code is not worth the optimizer's time.
-    target_compile_options(${folder}_test PRIVATE -O0)
-    add_test(NAME ${folder} COMMAND ${folder}_test)
+    kiln_test_program(${folder}_test SOURCES ${sources} USES kiln_internals GTest::gmock GTest::gtest_main)
+    kiln_test(${folder} COMMAND ${folder}_test)
   endif()
 endforeach()
