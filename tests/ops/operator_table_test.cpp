@@ -1,0 +1,202 @@
+#include "operator_table.h"
+
+#include <kiln/autograd.h>
+#include <kiln/gtest.h>
+#include <kiln/random.h>
+#include <kiln/settings.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "expect_error.h"
+
+namespace kiln::table {
+
+Input normal(const Shape& shape) {
+  return [=] { return randn(shape, {.requires_grad = true}); };
+}
+
+Input uniform(const Shape& shape, double low, double high) {
+  return [=] { return uniform_(empty(shape), low, high).requires_grad_(); };
+}
+
+Input coarse(const Shape& shape, double scale) {
+  return [=] { return (randint(-2, 3, shape) * scale).requires_grad_(); };
+}
+
+Input labels(const Shape& shape, int64_t classes) {
+  return [=] { return randint(classes, shape); };
+}
+
+Input without_grad(Input input) {
+  return [input = std::move(input)] { return input().detach(); };
+}
+
+Tensor Arguments::operator[](size_t index) const {
+  if (index >= tensors_->size()) return {};
+  Tensor& tensor = (*tensors_)[index];
+  return hands_over_ && tensor.requires_grad() ? std::move(tensor) : tensor;
+}
+
+namespace {
+
+enum class Order : uint8_t { Contiguous, ChannelsLast, Reversed, Strided };
+
+/// A copy with the same values, laid out in memory as asked.
+Tensor laid_out(const Tensor& values, Order order) {
+  const int64_t rank = values.dim();
+  Tensor copy = values.contiguous().clone();
+  if (order == Order::Strided && rank > 0) {
+    Shape wider = values.shape();
+    wider.back() = (2 * wider.back()) + 1;
+    return full(wider, 99, {.dtype = values.dtype()}).slice(-1, 1, wider.back(), 2).copy_(values);
+  }
+  if (order == Order::Contiguous || rank < 2) return copy;
+  Shape axes;
+  Shape inverse = values.shape();
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t channels_last = i == 0 ? 0 : (i % (rank - 1)) + 1;
+    axes.push_back(order == Order::Reversed ? rank - 1 - i : channels_last);
+    inverse[axes.back()] = i;
+  }
+  return copy.permute(axes).contiguous().permute(inverse);
+}
+
+struct Variation {
+  DType dtype = DType::Float32;
+  Order input_order = Order::Contiguous;
+  Order gradient_order = Order::Contiguous;
+  bool onednn = true;
+  bool fusion = true;
+  bool hands_over = false;
+  bool grad_mode = true;
+  std::optional<size_t> only_gradient_of;
+};
+
+class Settings : Scoped {
+ public:
+  explicit Settings(const Variation& variation) {
+    set_onednn_enabled(onednn_ && variation.onednn);
+    set_fusion_enabled(fusion_ && variation.fusion);
+  }
+  ~Settings() {
+    set_onednn_enabled(onednn_);
+    set_fusion_enabled(fusion_);
+  }
+
+ private:
+  bool onednn_ = onednn_enabled();
+  bool fusion_ = fusion_enabled();
+};
+
+std::vector<Tensor> make_inputs(const Row& row) {
+  manual_seed(1);
+  std::vector<Tensor> inputs;
+  inputs.reserve(row.inputs.size());
+  for (const Input& input : row.inputs) inputs.push_back(input());
+  return inputs;
+}
+
+/// Everything that one call and its backward pass leave behind. What they did not compute is undefined.
+struct Outcome {
+  Tensor result;
+  std::vector<Tensor> arguments;
+  std::vector<Tensor> gradients;
+};
+
+Outcome run(const Row& row, const Variation& variation) {
+  const Settings settings(variation);
+  const GradModeGuard grad_mode(variation.grad_mode);
+  std::vector<Tensor> leaves;
+  Outcome outcome;
+  for (const Tensor& input : make_inputs(row)) {
+    const bool learns = input.requires_grad() && variation.only_gradient_of.value_or(leaves.size()) == leaves.size();
+    leaves.push_back(is_floating_point(input.dtype()) ? input.detach().to(variation.dtype).requires_grad_(learns) : input);
+    outcome.arguments.push_back(laid_out(leaves.back(), variation.input_order));
+  }
+  outcome.result = row.call({outcome.arguments, variation.hands_over});
+  if (outcome.result.requires_grad()) {
+    const Tensor values = randn(outcome.result.shape()).to(variation.dtype);
+    const Tensor upstream = laid_out(values, variation.gradient_order);
+    // The product makes a gradient that the operator may overwrite.
+    (variation.hands_over ? outcome.result * 1 : outcome.result).backward(upstream);
+    EXPECT_TRUE(equal(upstream, values)) << "backward changed the caller's gradient";
+  }
+  outcome.result.materialize();
+  for (const Tensor& leaf : leaves) outcome.gradients.push_back(leaf.grad());
+  return outcome;
+}
+
+/// By the rule of the parity cases.
+void expect_close(const std::string& what, const Tensor& actual, const Tensor& expected) {
+  ASSERT_TRUE(actual.defined() && expected.defined()) << what;
+  ASSERT_EQ(actual.shape(), expected.shape()) << what;
+  if (expected.numel() == 0) return;
+  const double largest = amax(where(isfinite(expected), abs(expected.detach().to(DType::Float64)), 0)).item<double>();
+  EXPECT_TRUE(allclose(actual, expected, {.rtol = 0, .atol = (1e-4 * largest) + 1e-5, .equal_nan = true}))
+      << what << " is\n"
+      << actual << "\nbut should be\n"
+      << expected;
+}
+
+void expect_same_outcome(const Row& row, const Variation& variation) {
+  const Outcome expected = run(row, {});
+  const Outcome actual = run(row, variation);
+  expect_close("the result", actual.result, expected.result);
+  const bool is_floating = is_floating_point(expected.result.dtype());
+  EXPECT_EQ(actual.result.dtype(), is_floating ? variation.dtype : expected.result.dtype());
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    const std::string name = "argument " + std::to_string(i);
+    if (actual.arguments[i].defined()) expect_close(name + " afterwards", actual.arguments[i], expected.arguments[i]);
+    if (variation.grad_mode && variation.only_gradient_of.value_or(i) == i && expected.gradients[i].defined()) {
+      expect_close("the gradient of " + name, actual.gradients[i], expected.gradients[i]);
+    } else {
+      EXPECT_FALSE(actual.gradients[i].defined()) << name;
+    }
+  }
+}
+
+TEST_P(Operator, AgreesWithFloat64) { expect_same_outcome(GetParam(), {.dtype = DType::Float64}); }
+TEST_P(Operator, AgreesWithTheReferenceKernel) { expect_same_outcome(GetParam(), {.onednn = false}); }
+TEST_P(Operator, AgreesWithoutFusion) { expect_same_outcome(GetParam(), {.fusion = false}); }
+TEST_P(Operator, AgreesWithoutAGraph) { expect_same_outcome(GetParam(), {.grad_mode = false}); }
+
+TEST_P(Operator, AgreesWhenItMayReuseMemory) {
+  for (const Order order : {Order::Contiguous, Order::ChannelsLast}) {
+    expect_same_outcome(GetParam(), {.input_order = order, .gradient_order = order, .hands_over = true});
+  }
+}
+
+TEST_P(Operator, AgreesInEveryLayout) {
+  for (const Order order : {Order::ChannelsLast, Order::Reversed, Order::Strided}) {
+    SCOPED_TRACE(testing::Message() << "order " << static_cast<int>(order));
+    expect_same_outcome(GetParam(), {.input_order = order});
+    expect_same_outcome(GetParam(), {.gradient_order = order});
+    expect_same_outcome(GetParam(), {.input_order = order, .gradient_order = order, .onednn = false});
+  }
+}
+
+TEST_P(Operator, GivesEachGradientAlone) {
+  for (size_t i = 0; i < GetParam().inputs.size(); ++i) expect_same_outcome(GetParam(), {.only_gradient_of = i});
+}
+
+TEST_P(Operator, PassesGradcheck) {
+  const Row& row = GetParam();
+  const Tensor result = run(row, {}).result;
+  ASSERT_EQ(result.requires_grad(), is_floating_point(result.dtype()));
+  if (!result.requires_grad()) return;
+  const auto function = [&](std::vector<Tensor>& inputs) { return row.call({inputs, true}); };
+  EXPECT_THAT(function, HasCorrectGradients(make_inputs(row), {.max_elements = 16}));
+}
+
+TEST_P(Operator, RefusesBadCalls) {
+  std::vector<Tensor> inputs = make_inputs(GetParam());
+  for (Tensor& input : inputs) input = input.clone();
+  for (const auto& bad : GetParam().bad_calls) EXPECT_ERROR(bad.message, bad.call({inputs, false}));
+  inputs[0] = Tensor();
+  EXPECT_ERROR("undefined", GetParam().call({inputs, false}));
+}
+
+}  // namespace
+}  // namespace kiln::table
