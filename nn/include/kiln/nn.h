@@ -1,0 +1,12 @@
+#pragma once
+
+// Modules: the base class, containers, layers and initializers.
+
+#include <kiln/nn/activation.h>
+#include <kiln/nn/convolution.h>
+#include <kiln/nn/init.h>
+#include <kiln/nn/linear.h>
+#include <kiln/nn/module.h>
+#include <kiln/nn/normalization.h>
+#include <kiln/nn/pooling.h>
+#include <kiln/nn/sequential.h>

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <kiln/nn/module.h>
+
+namespace kiln::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+class Linear : public Module {
+ public:
+  Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+  Tensor forward(Tensor input) override;
+
+  Tensor& weight;
+  Tensor& bias;  ///< Undefined without one.
+};
+
+class Flatten : public Module {
+ public:
+  explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1) : start_dim_(start_dim), end_dim_(end_dim) {}
+  Tensor forward(Tensor input) override { return input.flatten(start_dim_, end_dim_); }
+
+ private:
+  int64_t start_dim_;
+  int64_t end_dim_;
+};
+
+class Identity : public Module {
+ public:
+  Identity() = default;
+  Tensor forward(Tensor input) override { return input; }
+};
+
+}  // namespace kiln::nn

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <kiln/cache.h>
+#include <kiln/function_ref.h>
+#include <kiln/serialize.h>
+#include <kiln/tensor.h>
+
+#include <concepts>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace kiln::nn {
+
+struct LoadOptions {
+  /// False loads the tensors whose name and shape match, and reports the rest.
+  bool strict = true;
+};
+
+/// What `load_state_dict` left out.
+struct IncompatibleKeys {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+  std::vector<std::string> mismatched_keys;  ///< In both, with different shapes.
+};
+
+/// A layer or a model: named parameters, buffers and children, and a function of them.
+///
+///     struct Block : nn::Module {
+///       nn::Conv2d& conv = add("conv", nn::Conv2d(8, 8, 3, {.padding = 1}));
+///       Tensor& gain = add_parameter("gain", ones({8, 1, 1}));
+///
+///       Tensor forward(Tensor x) override { return relu(conv(std::move(x)) * gain); }
+///     };
+///
+/// These references stay valid when the module is moved. Pass a tensor on with std::move at its last use: operators
+/// fuse, and reuse memory, only when they get the last handle. Many threads may call one module in eval mode.
+///
+/// A module with other arguments or results defines an `operator()` of its own in place of `forward`.
+class Module {
+ public:
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module();
+
+  Tensor operator()(Tensor input);
+  virtual Tensor forward(Tensor input);
+
+  // Building. A name is unique in its module and has no dot.
+
+  template <std::derived_from<Module> M>
+  M& add(const std::string& name, M module) {
+    return add(name, std::make_shared<M>(std::move(module)));
+  }
+  /// For a module that has several parents, or whose type is chosen at run time.
+  template <std::derived_from<Module> M>
+  M& add(const std::string& name, const std::shared_ptr<M>& module) {
+    add_child(name, module);
+    return *module;
+  }
+  /// Makes `value` require a gradient. An undefined one is absent. Assign to the result to share a parameter.
+  Tensor& add_parameter(const std::string& name, Tensor value);
+  /// State that is saved but not trained.
+  Tensor& add_buffer(const std::string& name, Tensor value);
+
+  // Contents, in PyTorch's order. What is shared appears once, under its first name.
+
+  std::vector<Tensor> parameters() const;
+  std::vector<Tensor> buffers() const;
+  std::vector<std::pair<std::string, Tensor>> named_parameters() const;
+  std::vector<std::pair<std::string, Tensor>> named_buffers() const;
+  std::vector<Module*> children();
+  std::vector<std::pair<std::string, Module*>> named_children();
+  /// This module, and all below it.
+  std::vector<Module*> modules();
+  std::vector<std::pair<std::string, Module*>> named_modules();
+
+  // These reach the children too.
+
+  virtual void train(bool mode = true);
+  void eval() { train(false); }
+  bool is_training() const { return training_; }
+  /// Drops the gradients.
+  void zero_grad() const;
+  void requires_grad_(bool required = true) const;
+  /// Converts the floating-point parameters and buffers. Handles to them, such as an optimizer's, stay valid.
+  void to(DType dtype) const;
+
+  /// Parameters and buffers under PyTorch's names. They share their values with the model.
+  StateDict state_dict() const;
+  /// Copies the values in. A mismatch throws, lists every name at fault and changes nothing.
+  IncompatibleKeys load_state_dict(const StateDict& state, const LoadOptions& options = {});
+
+  /// Keeps the primitives of only the last `shapes` input shapes, or of all with cache::kUnbounded. Where limits are
+  /// nested, the outermost one counts. Set it while no thread is calling the module.
+  void set_shape_limit(int64_t shapes);
+  /// 0 without a limit.
+  int64_t shapes_held() const;
+
+ protected:
+  Module();
+  Module(Module&&) noexcept;
+  Module& operator=(Module&&) noexcept;
+
+  /// Applies the shape limit to one call. An `operator()` of the user's own starts with
+  /// `const CallScope scope(*this, {&query, &key});`.
+  class CallScope {
+   public:
+    CallScope(const Module& module, std::initializer_list<const Tensor*> inputs);
+
+   private:
+    std::optional<cache::ShapeScope> scope_;
+  };
+
+  struct Child {
+    std::string name;
+    std::shared_ptr<Module> module;
+  };
+  /// For containers: every child as it was added, repeats included.
+  const std::vector<Child>& child_slots() const { return children_; }
+
+ private:
+  struct Slot {
+    std::string name;
+    bool is_parameter;
+    std::unique_ptr<Tensor> tensor;
+  };
+
+  void check_name(const std::string& name) const;
+  void add_child(const std::string& name, std::shared_ptr<Module> module);
+  Tensor& add_slot(const std::string& name, bool is_parameter, Tensor value);
+  /// Every defined tensor here and below, under each of its names.
+  void visit_slots(const std::string& prefix, FunctionRef<void(const std::string&, const Slot&)> visit) const;
+  std::vector<std::pair<std::string, Tensor>> distinct_tensors(bool are_parameters) const;
+
+  std::vector<Slot> slots_;
+  std::vector<Child> children_;
+  std::unique_ptr<cache::ShapeLimit> shape_limit_;
+  bool training_ = true;
+};
+
+}  // namespace kiln::nn

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <kiln/nn/module.h>
+#include <kiln/ops/lrn.h>
+
+namespace kiln::nn {
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  /// With std::nullopt, the running statistics are the plain average over all batches.
+  std::optional<double> momentum = 0.1;
+  bool affine = true;
+  bool track_running_stats = true;
+};
+
+template <int Rank>
+class BatchNorm : public Module {
+ public:
+  explicit BatchNorm(int64_t num_features, const BatchNormOptions& options = {});
+  Tensor forward(Tensor input) override;
+  const BatchNormOptions& options() const { return options_; }
+
+  // Undefined where the options leave them out.
+  Tensor& weight;
+  Tensor& bias;
+  Tensor& running_mean;
+  Tensor& running_var;
+  Tensor& num_batches_tracked;
+
+ private:
+  BatchNormOptions options_;
+};
+
+using BatchNorm1d = BatchNorm<1>;
+using BatchNorm2d = BatchNorm<2>;
+using BatchNorm3d = BatchNorm<3>;
+
+class LocalResponseNorm : public Module {
+ public:
+  explicit LocalResponseNorm(int64_t size, const LocalResponseNormOptions& options = {})
+      : size_(size), options_(options) {}
+  Tensor forward(Tensor input) override { return local_response_norm(std::move(input), size_, options_); }
+
+ private:
+  int64_t size_;
+  LocalResponseNormOptions options_;
+};
+
+}  // namespace kiln::nn

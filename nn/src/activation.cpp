@@ -1,0 +1,38 @@
+#include <kiln/nn/activation.h>
+
+#include "require.h"
+
+namespace kiln::nn {
+namespace {
+
+template <class Options>
+auto with(Tensor (*function)(Tensor, const Options&), const Options& options) {
+  return [function, options](Tensor input) { return function(std::move(input), options); };
+}
+
+}  // namespace
+
+Lambda::Lambda(std::function<Tensor(Tensor)> function) : function_(std::move(function)) {
+  require(function_ != nullptr, "Lambda: the function is empty");
+}
+
+Tensor Lambda::forward(Tensor input) { return function_(std::move(input)); }
+
+ReLU::ReLU(const InplaceOptions& options) : Lambda(options.inplace ? relu_ : relu) {}
+ReLU6::ReLU6(const InplaceOptions& options) : Lambda(options.inplace ? relu6_ : relu6) {}
+SiLU::SiLU(const InplaceOptions& options) : Lambda(options.inplace ? silu_ : silu) {}
+Mish::Mish(const InplaceOptions& options) : Lambda(options.inplace ? mish_ : mish) {}
+Sigmoid::Sigmoid(const InplaceOptions& options) : Lambda(options.inplace ? sigmoid_ : sigmoid) {}
+Tanh::Tanh(const InplaceOptions& options) : Lambda(options.inplace ? tanh_ : tanh) {}
+Hardswish::Hardswish(const InplaceOptions& options) : Lambda(options.inplace ? hardswish_ : hardswish) {}
+Hardsigmoid::Hardsigmoid(const InplaceOptions& options) : Lambda(options.inplace ? hardsigmoid_ : hardsigmoid) {}
+
+Hardtanh::Hardtanh(const HardtanhOptions& options)
+    : Lambda(with(options.inplace ? hardtanh_ : hardtanh, {options.min_val, options.max_val})) {}
+LeakyReLU::LeakyReLU(const LeakyReluOptions& options)
+    : Lambda(with(options.inplace ? leaky_relu_ : leaky_relu, {options.negative_slope})) {}
+ELU::ELU(const EluOptions& options) : Lambda(with(options.inplace ? elu_ : elu, {options.alpha})) {}
+GELU::GELU(const GeluOptions& options) : Lambda(with(gelu, options)) {}
+Softplus::Softplus(const SoftplusOptions& options) : Lambda(with(softplus, options)) {}
+
+}  // namespace kiln::nn

@@ -1,0 +1,157 @@
+#include <kiln/nn/module.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "array_math.h"
+#include "shape_tag.h"
+#include "tensor_impl.h"
+
+namespace kiln::nn {
+namespace {
+
+template <class T>
+std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named) {
+  std::vector<T> values;
+  values.reserve(named.size());
+  for (const auto& entry : named) values.push_back(entry.second);
+  return values;
+}
+
+void convert_in_place(const Tensor& tensor, DType dtype) {
+  TensorImpl& impl = *TensorImpl::of("to", tensor);
+  if (!is_floating_point(impl.array.dtype) || impl.array.dtype == dtype) return;
+  const bool required = tensor.requires_grad();
+  const Tensor grad = tensor.grad();
+  impl = {.array = to_dtype(impl.array, dtype)};
+  tensor.requires_grad_(required);
+  if (grad.defined()) tensor.set_grad(grad.to(dtype));
+}
+
+}  // namespace
+
+Module::Module() = default;
+Module::Module(Module&&) noexcept = default;
+Module& Module::operator=(Module&&) noexcept = default;
+Module::~Module() = default;
+
+Tensor Module::operator()(Tensor input) {
+  const CallScope scope(*this, {&input});
+  return forward(std::move(input));
+}
+
+Tensor Module::forward(Tensor /*input*/) {
+  fail("Module: it was called with one tensor, but does not override `Tensor forward(Tensor)`");
+}
+
+Module::CallScope::CallScope(const Module& module, std::initializer_list<const Tensor*> inputs) {
+  if (!module.shape_limit_ || cache::ShapeTag::current() != nullptr) return;
+  std::vector<int64_t> key;
+  for (const Tensor* input : inputs) {
+    const Shape shape = input->defined() ? input->shape() : Shape{-1};
+    key.push_back(shape.size());
+    key.insert(key.end(), shape.begin(), shape.end());
+  }
+  scope_.emplace(*module.shape_limit_, key);
+}
+
+void Module::set_shape_limit(int64_t shapes) {
+  shape_limit_ = shapes == cache::kUnbounded ? nullptr : std::make_unique<cache::ShapeLimit>(shapes);
+}
+
+int64_t Module::shapes_held() const { return shape_limit_ ? shape_limit_->shapes_held() : 0; }
+
+void Module::check_name(const std::string& name) const {
+  require(!name.empty() && name.find('.') == std::string::npos,
+          "Module: a name must not be empty or hold a dot, but is \"{}\"", name);
+  require(std::ranges::find(slots_, name, &Slot::name) == slots_.end() &&
+              std::ranges::find(children_, name, &Child::name) == children_.end(),
+          "Module: the name \"{}\" was added twice", name);
+}
+
+void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
+  check_name(name);
+  require(module != nullptr, "Module: the child \"{}\" is a null pointer", name);
+  const std::vector<Module*> below = module->modules();
+  require(std::ranges::find(below, this) == below.end(), "Module: the child \"{}\" contains its own parent", name);
+  children_.push_back({name, std::move(module)});
+}
+
+Tensor& Module::add_slot(const std::string& name, bool is_parameter, Tensor value) {
+  check_name(name);
+  slots_.push_back({name, is_parameter, std::make_unique<Tensor>(std::move(value))});
+  return *slots_.back().tensor;
+}
+
+Tensor& Module::add_parameter(const std::string& name, Tensor value) {
+  if (value.defined()) value = (value.is_leaf() ? value : value.detach()).requires_grad_();
+  return add_slot(name, true, std::move(value));
+}
+
+Tensor& Module::add_buffer(const std::string& name, Tensor value) { return add_slot(name, false, std::move(value)); }
+
+void Module::visit_slots(const std::string& prefix, FunctionRef<void(const std::string&, const Slot&)> visit) const {
+  for (const Slot& slot : slots_) {
+    if (slot.tensor->defined()) visit(prefix + slot.name, slot);
+  }
+  for (const auto& [name, child] : children_) child->visit_slots(prefix + name + ".", visit);
+}
+
+std::vector<std::pair<std::string, Tensor>> Module::distinct_tensors(bool are_parameters) const {
+  std::vector<std::pair<std::string, Tensor>> found;
+  std::unordered_set<const TensorImpl*> seen;
+  visit_slots("", [&](const std::string& name, const Slot& slot) {
+    if (slot.is_parameter == are_parameters && seen.insert(TensorImpl::of("Module", *slot.tensor).get()).second) {
+      found.emplace_back(name, *slot.tensor);
+    }
+  });
+  return found;
+}
+
+std::vector<std::pair<std::string, Tensor>> Module::named_parameters() const { return distinct_tensors(true); }
+std::vector<std::pair<std::string, Tensor>> Module::named_buffers() const { return distinct_tensors(false); }
+std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
+std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
+std::vector<Module*> Module::children() { return without_names(named_children()); }
+std::vector<Module*> Module::modules() { return without_names(named_modules()); }
+
+std::vector<std::pair<std::string, Module*>> Module::named_children() {
+  std::vector<std::pair<std::string, Module*>> found;
+  std::unordered_set<const Module*> seen;
+  for (const auto& [name, child] : children_) {
+    if (seen.insert(child.get()).second) found.emplace_back(name, child.get());
+  }
+  return found;
+}
+
+std::vector<std::pair<std::string, Module*>> Module::named_modules() {
+  std::vector<std::pair<std::string, Module*>> found{{"", this}};
+  std::unordered_set<const Module*> seen;
+  for (const auto& [name, child] : children_) {
+    for (const auto& [path, module] : child->named_modules()) {
+      if (seen.insert(module).second)
+        found.emplace_back(path.empty() ? name : fmt::format("{}.{}", name, path), module);
+    }
+  }
+  return found;
+}
+
+void Module::train(bool mode) {
+  training_ = mode;
+  for (const Child& child : children_) child.module->train(mode);
+}
+
+void Module::zero_grad() const {
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
+}
+
+void Module::requires_grad_(bool required) const {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
+}
+
+void Module::to(DType dtype) const {
+  require(is_floating_point(dtype), "Module::to: the type must be floating-point, but is {}", dtype);
+  visit_slots("", [&](const std::string&, const Slot& slot) { convert_in_place(*slot.tensor, dtype); });
+}
+
+}  // namespace kiln::nn

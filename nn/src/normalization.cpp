@@ -1,0 +1,46 @@
+#include <kiln/nn/normalization.h>
+#include <kiln/ops/batch_norm.h>
+
+#include "array_math.h"
+#include "tensor_impl.h"
+
+namespace kiln::nn {
+namespace {
+
+Tensor filled_if(bool wanted, const Shape& shape, int value, DType dtype = DType::Float32) {
+  check_shape("BatchNorm", shape);
+  return wanted ? wrap(filled(shape, value, dtype)) : Tensor();
+}
+
+}  // namespace
+
+template <int Rank>
+BatchNorm<Rank>::BatchNorm(int64_t num_features, const BatchNormOptions& options)
+    : weight(add_parameter("weight", filled_if(options.affine, {num_features}, 1))),
+      bias(add_parameter("bias", filled_if(options.affine, {num_features}, 0))),
+      running_mean(add_buffer("running_mean", filled_if(options.track_running_stats, {num_features}, 0))),
+      running_var(add_buffer("running_var", filled_if(options.track_running_stats, {num_features}, 1))),
+      num_batches_tracked(
+          add_buffer("num_batches_tracked", filled_if(options.track_running_stats, {}, 0, DType::Int64))),
+      options_(options) {}
+
+template <int Rank>
+Tensor BatchNorm<Rank>::forward(Tensor input) {
+  require(input.dim() == Rank + 2 || (Rank == 1 && input.dim() == 2),
+          "BatchNorm{}d: the input must have {}{} dimensions, but has shape {}", Rank, Rank == 1 ? "2 or " : "",
+          Rank + 2, input.shape());
+  const bool counts = is_training() && num_batches_tracked.defined();
+  const int64_t batches = counts ? num_batches_tracked.item<int64_t>() + 1 : 1;
+  Tensor output = batch_norm(std::move(input), running_mean, running_var, weight, bias,
+                             {.training = is_training() || !running_mean.defined(),
+                              .momentum = options_.momentum.value_or(1 / static_cast<double>(batches)),
+                              .eps = options_.eps});
+  if (counts) num_batches_tracked.fill_(batches);
+  return output;
+}
+
+template class BatchNorm<1>;
+template class BatchNorm<2>;
+template class BatchNorm<3>;
+
+}  // namespace kiln::nn

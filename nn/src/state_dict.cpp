@@ -1,0 +1,60 @@
+#include <fmt/ranges.h>
+#include <kiln/nn/module.h>
+
+#include <unordered_set>
+
+#include "array_math.h"
+#include "tensor_impl.h"
+
+namespace kiln::nn {
+namespace {
+
+constexpr std::string_view kOp = "load_state_dict";
+
+std::string listing(std::string_view heading, const std::vector<std::string>& names) {
+  return names.empty() ? "" : fmt::format("\n  {}: {}", heading, fmt::join(names, ", "));
+}
+
+}  // namespace
+
+StateDict Module::state_dict() const {
+  StateDict state;
+  visit_slots("", [&](const std::string& name, const Slot& slot) { state.emplace(name, slot.tensor->detach()); });
+  return state;
+}
+
+IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+  const StateDict own = state_dict();
+  std::unordered_set<const Storage*> own_storages;
+  for (const auto& [name, tensor] : own) own_storages.insert(array_of(kOp, tensor).storage.get());
+
+  IncompatibleKeys keys;
+  std::vector<std::string> wrong_shapes;
+  std::vector<std::pair<Array, Array>> copies;
+  for (const auto& [name, tensor] : own) {
+    const auto given = state.find(name);
+    if (given == state.end() || !given->second.defined()) {
+      keys.missing_keys.push_back(name);
+    } else if (given->second.shape() != tensor.shape()) {
+      keys.mismatched_keys.push_back(name);
+      wrong_shapes.push_back(fmt::format("{} is {} but must be {}", name, given->second.shape(), tensor.shape()));
+    } else {
+      // A source that is part of this model could be overwritten before its turn.
+      const Array& source = array_of(kOp, given->second);
+      copies.emplace_back(array_of(kOp, tensor), own_storages.contains(source.storage.get()) ? clone(source) : source);
+    }
+  }
+  for (const auto& [name, tensor] : state) {
+    if (!own.contains(name)) keys.unexpected_keys.push_back(name);
+  }
+
+  const std::string faults = listing("missing", keys.missing_keys) + listing("unexpected", keys.unexpected_keys) +
+                             listing("wrong shape", wrong_shapes);
+  require(!options.strict || faults.empty(),
+          "{}: the state does not fit the model, which is unchanged. {{.strict = false}} loads the part that fits.{}",
+          kOp, faults);
+  for (const auto& [to, from] : copies) copy(to, from);
+  return keys;
+}
+
+}  // namespace kiln::nn
