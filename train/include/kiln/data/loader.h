@@ -1,0 +1,100 @@
+#pragma once
+
+#include <kiln/data/dataset.h>
+#include <kiln/serialize.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+namespace kiln::data {
+
+struct LoaderOptions {
+  int64_t batch_size = 1;
+  bool shuffle = false;
+  /// The most threads that call the dataset at once, while the loop computes. With 0, the loop's own thread does.
+  int num_workers = 1;
+  bool drop_last = false;
+  /// The most finished batches that wait, for each worker.
+  int prefetch_factor = 2;
+  /// By default, that of `default_generator()`.
+  std::optional<uint64_t> seed;
+};
+
+/// Stacks a dataset's samples into batches: `for (auto [images, labels] : loader)`.
+///
+/// Each loop is one epoch, and leaving it early ends that epoch too. The order, and the random numbers that the dataset
+/// draws for a sample, depend on the seed and the epoch alone. An exception in the dataset reaches the loop in place of
+/// its batch.
+class DataLoader {
+  struct State;
+  class Pass;
+
+ public:
+  struct End {};
+
+  class Iterator {
+   public:
+    Iterator(Iterator&&) noexcept;
+    Iterator& operator=(Iterator&&) noexcept;
+    Iterator(const Iterator&) = delete;
+    Iterator& operator=(const Iterator&) = delete;
+    ~Iterator();
+
+    const Sample& operator*() const;
+    Iterator& operator++();
+    bool operator==(End /*end*/) const { return pass_ == nullptr; }
+
+   private:
+    friend class DataLoader;
+    explicit Iterator(std::unique_ptr<Pass> pass);
+
+    std::unique_ptr<Pass> pass_;
+    Sample batch_;
+  };
+
+  template <Dataset D>
+  explicit DataLoader(D dataset, const LoaderOptions& options = {}) {
+    const auto held = std::make_shared<D>(std::move(dataset));
+    const auto get = [held](int64_t index) {
+      auto [input, target] = held->get(index);
+      return Sample{std::move(input), as_target(std::move(target))};
+    };
+    initialize(static_cast<int64_t>(held->size()), get, options);
+  }
+  DataLoader(DataLoader&&) = default;
+  DataLoader& operator=(DataLoader&&) = default;
+  DataLoader(const DataLoader&) = delete;
+  DataLoader& operator=(const DataLoader&) = delete;
+  ~DataLoader() = default;
+
+  /// The batches in an epoch.
+  int64_t size() const;
+  int64_t dataset_size() const;
+
+  /// One loop at a time.
+  Iterator begin();
+  static End end() { return {}; }
+
+  /// The epochs that have ended.
+  int64_t epoch() const;
+  /// The batches of this epoch that were handed out, the loop's present one included.
+  int64_t batch() const;
+  /// Where the next loop starts.
+  void seek(int64_t epoch, int64_t batch = 0);
+
+  /// The seed and the position. Saved inside a loop, it resumes with the batch after the present one.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+
+ private:
+  static Tensor as_target(Tensor target) { return target; }
+  /// int64 for an integer, else float32.
+  static Tensor as_target(Scalar target);
+  void initialize(int64_t samples, std::function<Sample(int64_t)> get, const LoaderOptions& options);
+  State& state() const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace kiln::data

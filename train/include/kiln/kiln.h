@@ -1,0 +1,18 @@
+#pragma once
+
+// All of Kiln.
+
+#include <kiln/autograd.h>
+#include <kiln/cache.h>
+#include <kiln/checkpoint.h>
+#include <kiln/data.h>
+#include <kiln/error.h>
+#include <kiln/nn.h>
+#include <kiln/ops.h>
+#include <kiln/optim.h>
+#include <kiln/profiler.h>
+#include <kiln/progress.h>
+#include <kiln/random.h>
+#include <kiln/serialize.h>
+#include <kiln/settings.h>
+#include <kiln/tensor.h>

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <kiln/serialize.h>
+#include <kiln/tensor.h>
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace kiln::optim {
+
+/// An optimizer's options under PyTorch's names, such as "lr". A flag is 0 or 1.
+using Hyperparameters = std::map<std::string, double>;
+
+/// Parameters that share their options, which may change between steps: `optimizer.param_groups()[0]["lr"] = 0.01`.
+class ParamGroup {
+ public:
+  const std::vector<Tensor>& params() const { return params_; }
+  bool contains(const std::string& name) const { return options_.contains(name); }
+  double operator[](const std::string& name) const;
+  double& operator[](const std::string& name);
+
+ private:
+  friend class Optimizer;
+  void check_name(const std::string& name) const;
+
+  std::vector<Tensor> params_;
+  std::vector<StateDict> states_;  ///< One for each parameter.
+  Hyperparameters options_;
+};
+
+class Optimizer {
+ public:
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  /// Updates the parameters that have a gradient.
+  void step();
+  /// Drops the gradients.
+  void zero_grad() const;
+
+  std::span<ParamGroup> param_groups() { return groups_; }
+  std::span<const ParamGroup> param_groups() const { return groups_; }
+  /// With the constructor's options, but for `overrides`: `add_param_group(head.parameters(), {{"lr", 0.1}})`.
+  void add_param_group(std::vector<Tensor> params, const Hyperparameters& overrides = {});
+
+  /// Entries like "param_groups.0.lr" and "state.3.momentum_buffer". The latter share their values with the optimizer.
+  StateDict state_dict() const;
+  /// Throws and changes nothing if the state is not that of such an optimizer over such parameters.
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  /// One parameter's part in a step.
+  struct Job {
+    const ParamGroup* group;
+    Tensor param;
+    Tensor grad;
+    StateDict* state;
+  };
+
+  /// `state_names` are what a parameter's state may hold. Each has the parameter's shape, but "step" is one integer.
+  /// The derived constructor goes on to call `add_param_group`.
+  Optimizer(std::string name, Hyperparameters defaults, std::vector<std::string> state_names);
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
+  /// Runs with the graph off.
+  virtual void update(const std::vector<Job>& jobs) = 0;
+  /// Throws if the options are out of range. This one demands that none is negative or NaN.
+  virtual void check(const ParamGroup& group) const;
+
+ private:
+  std::string name_;
+  Hyperparameters defaults_;
+  std::vector<std::string> state_names_;
+  std::vector<ParamGroup> groups_;
+};
+
+}  // namespace kiln::optim

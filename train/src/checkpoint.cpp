@@ -1,0 +1,116 @@
+#include <kiln/checkpoint.h>
+#include <kiln/random.h>
+
+#include <algorithm>
+
+#include "state_reader.h"
+
+namespace kiln {
+namespace {
+
+// A tensor of the file is named "<part>.<entry>". Its metadata holds the version and the settings.
+constexpr const char* kVersionKey = "kiln.checkpoint";
+constexpr const char* kVersion = "1";
+constexpr const char* kSettingPrefix = "setting.";
+
+StateDict random_state() {
+  const Generator& generator = default_generator();
+  return {{"seed", number_entry(static_cast<int64_t>(generator.seed()))},
+          {"position", number_entry(static_cast<int64_t>(generator.position()))}};
+}
+
+void set_random_state(const StateDict& state) {
+  StateReader reader("Generator", state);
+  const auto seed = static_cast<uint64_t>(reader.integer("seed"));
+  default_generator() = Generator(seed, static_cast<uint64_t>(reader.integer("position")));
+}
+
+StateDict snapshot(StateDict state) {
+  for (auto& [name, tensor] : state) tensor = tensor.detach().clone();
+  return state;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint() { add("random", random_state, set_random_state); }
+
+Checkpoint& Checkpoint::add(const std::string& name, std::function<StateDict()> get,
+                            std::function<void(const StateDict&)> set) {
+  require(!name.empty() && name.find('.') == std::string::npos,
+          "Checkpoint: a name must not be empty or hold a dot, but is \"{}\"", name);
+  require(std::ranges::find(parts_, name, &Entry::name) == parts_.end(), "Checkpoint: \"{}\" is tracked already", name);
+  parts_.push_back({name, std::move(get), std::move(set)});
+  return *this;
+}
+
+Checkpoint& Checkpoint::track(const std::string& name, int64_t& value) {
+  return add(
+      name, [&value] { return StateDict{{"value", number_entry(value)}}; },
+      [&value, name](const StateDict& state) { value = StateReader(name, state).integer("value"); });
+}
+
+Checkpoint& Checkpoint::track(const std::string& name, double& value) {
+  return add(
+      name, [&value] { return StateDict{{"value", number_entry(value)}}; },
+      [&value, name](const StateDict& state) { value = StateReader(name, state).real("value"); });
+}
+
+Checkpoint& Checkpoint::expect(const std::string& name, const std::string& value) {
+  settings_[name] = value;
+  return *this;
+}
+
+void Checkpoint::save(const std::string& path) const {
+  StateDict tensors;
+  for (const Entry& part : parts_) {
+    for (const auto& [name, tensor] : part.get()) tensors[part.name + "." + name] = tensor;
+  }
+  Metadata metadata{{kVersionKey, kVersion}};
+  for (const auto& [name, value] : settings_) metadata[kSettingPrefix + name] = value;
+  kiln::save(tensors, path, metadata);
+}
+
+void Checkpoint::check_metadata(const std::string& path) const {
+  const Metadata metadata = load_metadata(path);
+  const auto version = metadata.find(kVersionKey);
+  require(version != metadata.end(), "Checkpoint: {} is not a training checkpoint; read plain weights with kiln::load",
+          path);
+  require(version->second == kVersion, "Checkpoint: {} has format version {}, but this Kiln reads version {}", path,
+          version->second, kVersion);
+  for (const auto& [name, value] : settings_) {
+    const auto saved = metadata.find(kSettingPrefix + name);
+    require(saved != metadata.end(), "Checkpoint: {} was saved without the setting {}", path, name);
+    require(saved->second == value, "Checkpoint: {0} was saved with {1} {2}, but this run has {1} {3}", path, name,
+            saved->second, value);
+  }
+}
+
+std::vector<StateDict> Checkpoint::read_parts(const std::string& path) const {
+  std::vector<StateDict> states(parts_.size());
+  for (const auto& [key, tensor] : kiln::load(path)) {
+    const size_t dot = key.find('.');
+    const auto part = std::ranges::find(parts_, key.substr(0, dot), &Entry::name);
+    require(part != parts_.end(), "Checkpoint: {} holds \"{}\", which this run does not track", path,
+            key.substr(0, dot));
+    states[static_cast<size_t>(part - parts_.begin())][key.substr(dot + 1)] = tensor;
+  }
+  return states;
+}
+
+void Checkpoint::load(const std::string& path) const {
+  check_metadata(path);
+  const std::vector<StateDict> states = read_parts(path);
+  std::vector<StateDict> before;
+  before.reserve(parts_.size());
+  for (const Entry& part : parts_) before.push_back(snapshot(part.get()));
+
+  size_t loaded = 0;
+  try {
+    for (; loaded < parts_.size(); ++loaded) parts_[loaded].set(states[loaded]);
+  } catch (const std::exception& error) {
+    for (size_t i = loaded; i-- > 0;) parts_[i].set(before[i]);
+    fail("Checkpoint: \"{}\" in {} does not fit, so nothing was loaded. {}", parts_[loaded].name, path, error.what());
+  }
+}
+
+}  // namespace kiln

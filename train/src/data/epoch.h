@@ -1,0 +1,32 @@
+#pragma once
+
+#include <kiln/data/dataset.h>
+#include <kiln/random.h>
+
+#include <functional>
+
+namespace kiln::data {
+
+/// A dataset, and how it is cut into batches.
+struct Source {
+  std::function<Sample(int64_t)> get;
+  int64_t samples = 0;
+  int64_t batch_size = 1;
+  bool shuffle = false;
+  uint64_t seed = 0;
+};
+
+/// The batches of one epoch. Any thread may make any of them, at any time, and gets the same values.
+class Epoch {
+ public:
+  Epoch(const Source& source, int64_t epoch);
+
+  Sample batch(int64_t index) const;
+
+ private:
+  const Source* source_;
+  Generator sample_streams_;
+  std::vector<int64_t> order_;  ///< Empty without shuffling.
+};
+
+}  // namespace kiln::data

@@ -1,0 +1,123 @@
+#include <kiln/autograd.h>
+#include <kiln/optim/optimizer.h>
+
+#include <unordered_set>
+
+#include "state_reader.h"
+
+namespace kiln::optim {
+namespace {
+
+std::string group_key(size_t group, std::string_view name) { return fmt::format("param_groups.{}.{}", group, name); }
+std::string state_key(size_t param, std::string_view name) { return fmt::format("state.{}.{}", param, name); }
+
+}  // namespace
+
+void ParamGroup::check_name(const std::string& name) const {
+  if (contains(name)) return;
+  std::string known;
+  for (const auto& option : options_) known += (known.empty() ? "" : ", ") + option.first;
+  fail("ParamGroup: there is no option \"{}\"; this optimizer has {}", name, known);
+}
+
+double ParamGroup::operator[](const std::string& name) const {
+  check_name(name);
+  return options_.at(name);
+}
+
+double& ParamGroup::operator[](const std::string& name) {
+  check_name(name);
+  return options_.at(name);
+}
+
+Optimizer::Optimizer(std::string name, Hyperparameters defaults, std::vector<std::string> state_names)
+    : name_(std::move(name)), defaults_(std::move(defaults)), state_names_(std::move(state_names)) {}
+
+void Optimizer::check(const ParamGroup& group) const {
+  for (const auto& [name, value] : group.options_) {
+    require(value >= 0, "{}: {} must be at least 0, but is {}", name_, name, value);
+  }
+}
+
+void Optimizer::add_param_group(std::vector<Tensor> params, const Hyperparameters& overrides) {
+  require(!params.empty() || !groups_.empty(), "{}: the list of parameters is empty", name_);
+  std::unordered_set<const TensorImpl*> seen;
+  for (const ParamGroup& group : groups_) {
+    for (const Tensor& param : group.params_) seen.insert(TensorImpl::of(name_, param).get());
+  }
+  for (const Tensor& param : params) {
+    const size_t index = seen.size();
+    require(seen.insert(TensorImpl::of(name_, param).get()).second, "{}: parameter {} was given twice", name_, index);
+    require(param.is_leaf(), "{}: parameter {} is the result of an operator, but must be a leaf", name_, index);
+    require(is_floating_point(param.dtype()), "{}: parameter {} must be floating-point, but is {}", name_, index,
+            param.dtype());
+  }
+  ParamGroup group;
+  group.states_.resize(params.size());
+  group.params_ = std::move(params);
+  group.options_ = defaults_;
+  for (const auto& [name, value] : overrides) group[name] = value;
+  check(group);
+  groups_.push_back(std::move(group));
+}
+
+void Optimizer::step() {
+  std::vector<Job> jobs;
+  for (ParamGroup& group : groups_) {
+    check(group);
+    for (size_t i = 0; i < group.params_.size(); ++i) {
+      Tensor grad = group.params_[i].grad();
+      if (grad.defined()) jobs.push_back({&group, group.params_[i], std::move(grad), &group.states_[i]});
+    }
+  }
+  const NoGradGuard no_grad;
+  update(jobs);
+}
+
+void Optimizer::zero_grad() const {
+  for (const ParamGroup& group : groups_) {
+    for (const Tensor& param : group.params_) param.set_grad({});
+  }
+}
+
+StateDict Optimizer::state_dict() const {
+  StateDict saved;
+  size_t index = 0;
+  for (size_t g = 0; g < groups_.size(); ++g) {
+    saved[group_key(g, "params")] = number_entry<int64_t>(std::ssize(groups_[g].params_));
+    for (const auto& [name, value] : groups_[g].options_) saved[group_key(g, name)] = number_entry(value);
+    for (const StateDict& state : groups_[g].states_) {
+      for (const auto& [name, tensor] : state) saved[state_key(index, name)] = tensor;
+      ++index;
+    }
+  }
+  return saved;
+}
+
+void Optimizer::load_state_dict(const StateDict& state) {
+  StateReader reader(name_, state);
+  std::vector<ParamGroup> loaded = groups_;
+  size_t index = 0;
+  for (size_t g = 0; g < loaded.size(); ++g) {
+    ParamGroup& group = loaded[g];
+    reader.expect(group_key(g, "params"), std::ssize(group.params_));
+    for (auto& [name, value] : group.options_) value = reader.real(group_key(g, name));
+    check(group);
+    for (size_t i = 0; i < group.params_.size(); ++i, ++index) {
+      const Tensor& param = group.params_[i];
+      group.states_[i].clear();
+      for (const std::string& name : state_names_) {
+        const std::string key = state_key(index, name);
+        if (!reader.contains(key)) continue;
+        group.states_[i][name] = name == "step"
+                                     ? number_entry(reader.integer(key))
+                                     : reader.take(key, param.shape()).detach().to(param.dtype()).contiguous().clone();
+      }
+    }
+  }
+  reader.finish();
+  // One by one, so that references to the groups stay valid.
+  std::ranges::move(loaded, groups_.begin());
+}
+
+}  // namespace kiln::optim

@@ -1,0 +1,83 @@
+#include "optim/update_pass.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "array_math.h"
+#include "layout.h"
+#include "parallel.h"
+#include "profile.h"
+#include "recorder.h"
+
+namespace kiln::optim {
+namespace {
+
+// Threads part at multiples of this many elements, and so share no cache line.
+constexpr int64_t kBlock = 64;
+
+Stretch part_of(Stretch whole, int64_t begin, int64_t end) {
+  const int64_t skipped = begin * static_cast<int64_t>(size_of(whole.dtype));
+  whole.count = std::min(end, whole.count) - begin;
+  whole.param += skipped;
+  whole.grad += skipped;
+  for (std::byte*& state : whole.state) {
+    if (state != nullptr) state += skipped;
+  }
+  return whole;
+}
+
+void set_zero(std::byte* memory, int64_t bytes) {
+  parallel_for(bytes, 4 * kGrain,
+               [&](int64_t begin, int64_t end) { std::memset(memory + begin, 0, static_cast<size_t>(end - begin)); });
+}
+
+}  // namespace
+
+std::byte* UpdatePass::open(const Array& array, const LayoutPtr& layout, PackedOutput::Mode mode) {
+  if (array.dtype == DType::Float32) {
+    return reinterpret_cast<std::byte*>(packed_outputs_.emplace_back(array, layout, mode).data());
+  }
+  return plain_outputs_.emplace_back(array, to_contiguous(array)).second.write_bytes();
+}
+
+void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, std::span<const std::string> names) {
+  const Array& values = autograd::writable(op_, param);
+  const Array gradient = to_dtype(array_of(op_, grad), values.dtype);
+  LayoutPtr layout = packed_layout(values);
+  if (layout && layout->is_padded()) layout = nullptr;
+
+  Stretch whole{.dtype = values.dtype, .count = values.numel()};
+  whole.param = open(values, layout, PackedOutput::Mode::Update);
+  whole.grad = values.dtype == DType::Float32
+                   ? reinterpret_cast<const std::byte*>(packed_inputs_.emplace_back(gradient, layout).data())
+                   : plain_inputs_.emplace_back(to_contiguous(gradient)).read_bytes();
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto found = state.find(names[i]);
+    const bool is_new = found == state.end();
+    // The parameter's type may have changed since the last step.
+    const Tensor tensor = is_new ? wrap(Array::empty(values.shape, values.dtype)) : found->second.to(values.dtype);
+    whole.state.at(i) =
+        open(array_of(op_, tensor), layout, is_new ? PackedOutput::Mode::Overwrite : PackedOutput::Mode::Update);
+    if (is_new) set_zero(whole.state[i], whole.count * static_cast<int64_t>(size_of(whole.dtype)));
+    state[names[i]] = tensor;
+  }
+  wholes_.push_back(whole);
+  first_blocks_.push_back(first_blocks_.back() + ceil_div(whole.count, kBlock));
+}
+
+void UpdatePass::run(FunctionRef<void(size_t, const Stretch&)> kernel) {
+  const profile::Span span({op_, "step", "highway"});
+  parallel_for(first_blocks_.back(), kGrain / kBlock, [&](int64_t begin, int64_t end) {
+    for (size_t i = 0; i < wholes_.size(); ++i) {
+      const int64_t first = std::max(begin, first_blocks_[i]) - first_blocks_[i];
+      const int64_t last = std::min(end, first_blocks_[i + 1]) - first_blocks_[i];
+      if (first < last) kernel(i, part_of(wholes_[i], first * kBlock, last * kBlock));
+    }
+  });
+  for (const PackedOutput& output : packed_outputs_) output.finish();
+  for (const auto& [array, contiguous] : plain_outputs_) {
+    if (contiguous.storage != array.storage) copy(array, contiguous);
+  }
+}
+
+}  // namespace kiln::optim
