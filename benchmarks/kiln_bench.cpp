@@ -1,0 +1,154 @@
+// Times one workload as pytorch/bench.py does, and prints one line of JSON.
+
+#include <kiln/kiln.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "workloads.h"
+
+namespace kiln::benchmarks {
+namespace {
+
+constexpr int64_t kWarmUp = 3;
+constexpr int64_t kFewestTimedSteps = 5;
+constexpr int64_t kVariableSteps = 200;
+constexpr int64_t kStartSteps = 3;
+constexpr double kDefaultSeconds = 3;
+
+struct Flags {
+  std::string workload;
+  std::optional<double> seconds;
+  std::optional<int> steps;
+  std::optional<std::string> start;
+  std::optional<std::string> save;
+};
+
+data::Sample make_batch(const Workload& workload, int64_t step) {
+  Shape shape = workload.shape;
+  if (workload.variable) std::ranges::copy(variable_size(step), shape.begin() + 2);
+  Shape target = workload.per_pixel ? shape : shape.slice(0, 2);
+  target.erase(1);
+  return {randn(shape), randint(workload.classes, target)};
+}
+
+/// Loads the weights of a file from pytorch/trajectory.py, and returns its batch.
+data::Sample load_start(const std::string& path, nn::Module& model) {
+  StateDict state = load(path);
+  const auto input = state.extract("batch.input");
+  const auto target = state.extract("batch.target");
+  if (!input || !target) throw Error(path + " lacks batch.input or batch.target; trajectory.py writes such files");
+  model.load_state_dict(state);
+  return {input.mapped(), target.mapped()};
+}
+
+/// Returns the loss when training, else the model's output.
+Tensor run_step(nn::Module& model, optim::SGD& optimizer, const data::Sample& batch) {
+  const GradModeGuard grad_mode(model.is_training());
+  Tensor result;
+  if (model.is_training()) {
+    optimizer.zero_grad();
+    result = cross_entropy(model(batch.input), batch.target);
+    result.backward();
+    optimizer.step();
+  } else {
+    result = model(batch.input);
+  }
+  result.materialize();
+  return result.detach();
+}
+
+/// `steps` and `seconds` leave out the warm-up.
+bool is_done(const Flags& flags, const Workload& workload, int64_t steps, double seconds) {
+  if (flags.steps) return steps == *flags.steps;
+  if (workload.variable) return steps == kVariableSteps - kWarmUp;
+  if (flags.start && !flags.seconds) return steps == kStartSteps;
+  return steps >= kFewestTimedSteps && seconds >= flags.seconds.value_or(kDefaultSeconds);
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+double milliseconds(double seconds) { return std::round(seconds * 1e7) / 1e4; }
+
+// Not getrusage, whose peak can be that of the process that started this one.
+int64_t peak_rss_mb() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (int64_t kilobytes = 0; word == "VmHWM:" && status >> kilobytes) return kilobytes / 1024;
+  }
+  throw Error("cannot read VmHWM from /proc/self/status");
+}
+
+nlohmann::ordered_json measure(const Flags& flags) {
+  const Workload& workload = workloads().at(flags.workload);
+  if (workload.variable && flags.start) throw Error("--start needs a workload of one shape, not " + flags.workload);
+  if (std::isnan(flags.seconds.value_or(0))) throw Error("--seconds must be a number");
+  manual_seed(0);
+  set_flush_denormal(true);  // One batch, repeated, drives gradients into slow denormals.
+  const std::unique_ptr<nn::Module> model = workload.build();
+  model->train(workload.train);
+  optim::SGD optimizer(model->parameters(), {.lr = 0.01, .momentum = 0.9});
+  data::Sample batch = flags.start ? load_start(*flags.start, *model) : make_batch(workload, 0);
+
+  const int64_t warm_up = flags.start ? 0 : kWarmUp;
+  std::vector<double> times;
+  std::vector<double> losses;
+  double timed_seconds = 0;
+  for (int64_t step = 0; !is_done(flags, workload, step - warm_up, timed_seconds); ++step) {
+    if (workload.variable && step > 0) batch = make_batch(workload, step);
+    const auto start = std::chrono::steady_clock::now();
+    const Tensor result = run_step(*model, optimizer, batch);
+    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (step >= warm_up) timed_seconds += times.back();
+    if (flags.start) losses.push_back((workload.train ? result : cross_entropy(result, batch.target)).item());
+  }
+
+  const cache::Stats caches = cache::total();
+  nlohmann::ordered_json report{{"workload", flags.workload},
+                                {"step_ms", milliseconds(median({times.begin() + warm_up, times.end()}))},
+                                {"first_step_ms", milliseconds(times.front())},
+                                {"peak_rss_mb", peak_rss_mb()},
+                                {"cache",
+                                 {{"hits", caches.hits},
+                                  {"misses", caches.misses},
+                                  {"evictions", caches.evictions},
+                                  {"largest", caches.largest}}}};
+  if (flags.start) report["losses"] = losses;
+  if (flags.save) save(model->state_dict(), *flags.save);
+  return report;
+}
+
+}  // namespace
+}  // namespace kiln::benchmarks
+
+int main(int argc, char** argv) {
+  using namespace kiln::benchmarks;
+  CLI::App app("Times one workload and prints one line of JSON.");
+  try {
+    Flags flags;
+    app.add_option("workload", flags.workload)->required()->check(CLI::IsMember(workloads()));
+    CLI::Option* seconds = app.add_option("--seconds", flags.seconds, "Time steps for this long after warm-up (3)");
+    seconds->check(CLI::Range(0.0, 1e6));
+    app.add_option("--steps", flags.steps, "Time this many steps after warm-up")
+        ->check(CLI::Range(1, 1'000'000'000))
+        ->excludes(seconds);
+    app.add_option("--start", flags.start, "Start from trajectory.py's file, without warm-up, and print the losses");
+    app.add_option("--save", flags.save, "Write the model's state after the last step");
+    app.parse(argc, argv);
+    std::cout << measure(flags) << '\n';
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::cerr << "kiln_bench: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,130 @@
+// Trains a small convolutional network on Fashion-MNIST. Killed at any moment and started again with --resume, it ends
+// with the same weights, bit for bit.
+
+#include <kiln/kiln.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <filesystem>
+
+using namespace kiln;
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr int64_t kBatchSize = 128;
+constexpr double kPeakLearningRate = 0.05;
+constexpr int64_t kStepsPerCheckpoint = 100;
+
+struct Flags {
+  int epochs = 2;
+  uint64_t seed = 0;
+  fs::path data =
+      fs::exists(KILN_DATA_DIR "/fashion-mnist") ? KILN_DATA_DIR "/fashion-mnist" : "/usr/share/datasets/fashion-mnist";
+  fs::path out = "runs/fashion_mnist";
+  bool resume = false;
+};
+
+nn::Sequential convnet() {
+  return nn::Sequential{nn::Conv2d(1, 32, 3, {.padding = 1, .bias = false}),
+                        nn::BatchNorm2d(32),
+                        nn::ReLU(),
+                        nn::MaxPool2d(2),
+                        nn::Conv2d(32, 64, 3, {.padding = 1, .bias = false}),
+                        nn::BatchNorm2d(64),
+                        nn::ReLU(),
+                        nn::MaxPool2d(2),
+                        nn::Flatten(),
+                        nn::Linear(3136, 128),
+                        nn::ReLU(),
+                        nn::Linear(128, 10)};
+}
+
+Tensor read_file(const fs::path& folder, const std::string& name) {
+  for (const fs::path& path : {folder / name, folder / (name + ".gz")}) {
+    if (fs::is_regular_file(path)) return data::read_idx(path);
+  }
+  throw Error(folder.string() + " holds neither " + name + " nor " + name + ".gz; name the data's folder with --data");
+}
+
+// `part` is "train" or "t10k". The pixels stay bytes until their batch is used.
+data::TensorDataset read_dataset(const fs::path& folder, const std::string& part) {
+  const Tensor images = read_file(folder, part + "-images-idx3-ubyte");
+  const Tensor labels = read_file(folder, part + "-labels-idx1-ubyte").to(DType::Int64);
+  const int64_t count = labels.numel();
+  const std::string files = "the " + part + " files in " + folder.string();
+  if (count == 0 || images.shape() != Shape{count, 28, 28} || labels.dim() != 1) {
+    throw Error(files + " must hold 28x28 images and a label for each, but have shapes " + to_string(images.shape()) +
+                " and " + to_string(labels.shape()));
+  }
+  if (any(labels != clamp(labels, 0, 9)).item<bool>()) throw Error(files + " have a label outside 0 to 9");
+  return data::TensorDataset(images.unsqueeze(1), labels);
+}
+
+double accuracy(nn::Module& model, data::DataLoader& loader) {
+  const NoGradGuard no_grad;
+  model.eval();
+  double correct = 0;
+  for (auto [images, labels] : loader) correct += sum(argmax(model(images / 255), 1) == labels).item<double>();
+  return correct / static_cast<double>(loader.dataset_size());
+}
+
+void train(const Flags& flags) {
+  manual_seed(flags.seed);
+  data::DataLoader loader(read_dataset(flags.data, "train"), {.batch_size = kBatchSize, .shuffle = true});
+  data::DataLoader test_loader(read_dataset(flags.data, "t10k"), {.batch_size = kBatchSize});
+  nn::Sequential model = convnet();
+  optim::SGD optimizer(model.parameters(), {.momentum = 0.9});
+  optim::OneCycleLR schedule(optimizer, kPeakLearningRate, flags.epochs * loader.size());
+
+  Checkpoint checkpoint;
+  checkpoint.track("model", model).track("optimizer", optimizer).track("schedule", schedule).track("loader", loader);
+  checkpoint.expect("--epochs", std::to_string(flags.epochs)).expect("--seed", std::to_string(flags.seed));
+  fs::create_directories(flags.out);
+  const fs::path checkpoint_path = flags.out / "checkpoint.safetensors";
+  if (flags.resume && fs::exists(checkpoint_path)) checkpoint.load(checkpoint_path);
+  checkpoint.save(checkpoint_path);
+
+  while (loader.epoch() < flags.epochs) {
+    const std::string title = "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(flags.epochs);
+    ProgressBar progress(title, loader.size(), {.initial = loader.batch()});
+    for (auto [images, labels] : loader) {
+      optimizer.zero_grad();
+      const Tensor loss = cross_entropy(model(images / 255), labels);
+      loss.backward();
+      optimizer.step();
+      schedule.step();
+      if (loader.batch() % kStepsPerCheckpoint == 0) checkpoint.save(checkpoint_path);
+      progress.update({{"loss", loss.item()}});
+    }
+    checkpoint.save(checkpoint_path);
+  }
+
+  const fs::path model_path = flags.out / "model.safetensors";
+  save(model.state_dict(), model_path);
+  std::printf("saved %s\n", model_path.c_str());
+  std::printf("test accuracy %.4f\n", accuracy(model, test_loader));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CLI::App app("Trains a small convolutional network on Fashion-MNIST.");
+  try {
+    Flags flags;
+    app.option_defaults()->always_capture_default();
+    app.add_option("--epochs", flags.epochs, "Passes over the training set")->check(CLI::Range(1, 1'000'000));
+    app.add_option("--seed", flags.seed, "Decides the first weights and the order of the images");
+    app.add_option("--data", flags.data, "The folder of the four IDX files, gzipped or not");
+    app.add_option("--out", flags.out, "The folder for model.safetensors and the checkpoint");
+    app.add_flag("--resume", flags.resume, "Go on from the checkpoint in --out, if there is one");
+    app.parse(argc, argv);
+    train(flags);
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "fashion_mnist: %s\n", error.what());
+    return 1;
+  }
+}
