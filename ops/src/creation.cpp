@@ -209,7 +209,8 @@ TensorData::TensorData(std::initializer_list<TensorData> items) {
   values_ = wrap(all);
 }
 
-TensorData::TensorData(const std::vector<bool>& values) : TensorData(std::vector<uint8_t>(values.begin(), values.end())) {
+TensorData::TensorData(const std::vector<bool>& values)
+    : TensorData(std::vector<uint8_t>(values.begin(), values.end())) {
   dtype_ = DType::Bool;
 }
 
@@ -244,8 +245,8 @@ Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions&
   for (int64_t axis = 0; extent > 0 && axis < shape.size(); ++axis) {
     extent += static_cast<__int128_t>(shape[axis] - 1) * strides[axis];
   }
-  require(static_cast<double>(extent) <= kMostElements, "from_blob: strides {} for shape {} span more than 2^56 elements",
-          strides, shape);
+  require(static_cast<double>(extent) <= kMostElements,
+          "from_blob: strides {} for shape {} span more than 2^56 elements", strides, shape);
   require(data != nullptr || extent == 0, "from_blob: the pointer is null");
   require(reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, "from_blob: the pointer is not aligned for {}",
           dtype);

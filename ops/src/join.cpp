@@ -80,8 +80,9 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   std::vector<int64_t> starts{0};
   for (size_t i = 0; i < parts.size(); ++i) {
     if (parts[i].rank() == shape.size()) shape[axis] = parts[i].shape[axis];
-    require(parts[i].shape == shape, "cat: sizes must match outside dimension {}, but tensor {} is {} and tensor {} is {}",
-            dim, positions[0], parts[0].shape, positions[i], parts[i].shape);
+    require(parts[i].shape == shape,
+            "cat: sizes must match outside dimension {}, but tensor {} is {} and tensor {} is {}", dim, positions[0],
+            parts[0].shape, positions[i], parts[i].shape);
     starts.push_back(starts.back() + shape[axis]);
     check_shape("cat", {starts.back()});
   }
@@ -131,7 +132,8 @@ std::vector<Tensor> split(const Tensor& input, const std::vector<int64_t>& split
 
 std::vector<Tensor> split(const Tensor& input, int64_t split_size, int64_t dim) {
   const int64_t size = size_to_cut("split", input, dim);
-  require(split_size > 0 || (split_size == 0 && size == 0), "split: split_size must be positive, but is {}", split_size);
+  require(split_size > 0 || (split_size == 0 && size == 0), "split: split_size must be positive, but is {}",
+          split_size);
   if (split_size >= size) return split(input, std::vector{size}, dim);
   std::vector<int64_t> sizes(static_cast<size_t>(size / split_size), split_size);
   if (size % split_size != 0) sizes.push_back(size % split_size);

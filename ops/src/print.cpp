@@ -31,7 +31,8 @@ class Printer {
     const size_t indent = kOpening.size() + static_cast<size_t>(axis);
     const auto inner_axes = static_cast<size_t>(array_.rank() - axis - 1);
     const size_t per_line = inner_axes > 0 ? 1 : std::max<size_t>(1, (kLineWidth - indent) / (width_ + 2));
-    const std::string line_break = "," + std::string(std::max<size_t>(inner_axes, 1), '\n') + std::string(indent + 1, ' ');
+    const std::string line_break =
+        "," + std::string(std::max<size_t>(inner_axes, 1), '\n') + std::string(indent + 1, ' ');
     const std::string gap = inner_axes > 0 ? "..." : " ...";
     std::string text = "[";
     size_t count = 0;

@@ -17,7 +17,8 @@ using testing::Not;
 /// The identity, with `spoil` applied to its gradient.
 Tensor spoiled(const Tensor& x, const std::function<Tensor(const Tensor&)>& spoil) {
   return autograd::apply(
-      "spoiled", {x}, [&](auto&) { return x; }, [spoil](auto&, const Tensor& grad) { return std::vector{spoil(grad)}; });
+      "spoiled", {x}, [&](auto&) { return x; },
+      [spoil](auto&, const Tensor& grad) { return std::vector{spoil(grad)}; });
 }
 
 Tensor scaled_gradient(const Tensor& x, const Operand& factor) {
@@ -63,8 +64,8 @@ TEST_F(Gradcheck, CatchesOnePercentInASmallGradientBesideLargeOnes) {
   const auto small_input = [](const Tensor& a, const Tensor& b) { return a + 1e-4 * scaled_gradient(b, 1.01); };
   EXPECT_EQ(gradcheck(small_input, {randn({5}), randn({5})}).input, "input 1");
   EXPECT_FALSE(gradcheck(small_input, {randn({5}), randn({5})}));
-  EXPECT_FALSE(gradcheck([](const Tensor& x) { return square(scaled_gradient(x, tensor({1, 1.01}))); },
-                         {tensor({1, 1e-3})}));
+  EXPECT_FALSE(
+      gradcheck([](const Tensor& x) { return square(scaled_gradient(x, tensor({1, 1.01}))); }, {tensor({1, 1e-3})}));
 }
 
 TEST_F(Gradcheck, ReportsTheWorstElement) {

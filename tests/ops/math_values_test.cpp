@@ -195,7 +195,8 @@ TEST(Reduction, GivesPyTorchsValues) {
   EXPECT_VALUES(stack({amax(tensor({1, kNan, 3})), amin(tensor({1, kNan, 0}))}), kNan, kNan);
   EXPECT_VALUES(argmax(tensor({1, kNan, 3, kNan})), 1);
   const Tensor none = zeros({0});
-  EXPECT_VALUES(stack({sum(none), mean(none), var(ones({1})), norm(none), any(none), all(none)}), 0, kNan, kNan, 0, 0, 1);
+  EXPECT_VALUES(stack({sum(none), mean(none), var(ones({1})), norm(none), any(none), all(none)}), 0, kNan, kNan, 0, 0,
+                1);
   EXPECT_EQ(sum(full({1 << 22}, 0.1F)).item(), 0.1F * (1 << 22));
 }
 
@@ -223,7 +224,7 @@ TEST(CrossEntropy, GivesPyTorchsValues) {
 
 TEST(CrossEntropy, KeepsChannelsLastAndItsBitsOnAnyThreadCount) {
   manual_seed(0);
-  const Tensor x = randn({4, 32, 32, 5}).permute({0, 3, 1, 2}).requires_grad_();
+  Tensor x = randn({4, 32, 32, 5}).permute({0, 3, 1, 2}).requires_grad_();
   const Tensor labels = randint(5, {4, 32, 32});
   const int threads = get_num_threads();
   std::vector<Tensor> losses;
@@ -257,7 +258,8 @@ TEST(Join, PlacesTheParts) {
 }
 
 TEST(Print, LooksLikePyTorch) {
-  EXPECT_EQ(to_string(tensor({{1.5, -2}, {kNan, 100}})), "tensor([[  1.5000,  -2.0000],\n        [     nan, 100.0000]])");
+  EXPECT_EQ(to_string(tensor({{1.5, -2}, {kNan, 100}})),
+            "tensor([[  1.5000,  -2.0000],\n        [     nan, 100.0000]])");
   EXPECT_EQ(to_string(tensor({1, 0, kInf})), "tensor([1., 0., inf])");
   EXPECT_EQ(to_string(tensor({1e-5, 1})), "tensor([1.0000e-05, 1.0000e+00])");
   EXPECT_EQ(to_string(tensor({true, false})), "tensor([ True, False])");

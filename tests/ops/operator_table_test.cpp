@@ -112,7 +112,8 @@ Outcome run(const Row& row, const Variation& variation) {
   Outcome outcome;
   for (const Tensor& input : make_inputs(row)) {
     const bool learns = input.requires_grad() && variation.only_gradient_of.value_or(leaves.size()) == leaves.size();
-    leaves.push_back(is_floating_point(input.dtype()) ? input.detach().to(variation.dtype).requires_grad_(learns) : input);
+    leaves.push_back(is_floating_point(input.dtype()) ? input.detach().to(variation.dtype).requires_grad_(learns)
+                                                      : input);
     outcome.arguments.push_back(laid_out(leaves.back(), variation.input_order));
   }
   outcome.result = row.call({outcome.arguments, variation.hands_over});

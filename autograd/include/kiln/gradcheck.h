@@ -102,7 +102,8 @@ Tensors call_with(Function& function, Tensors& inputs) {
 /// that require one. To check a tensor that the function captured, list it among the inputs. The values and gradients
 /// of inputs, parameters and buffers end as they began, but no other thread may use them meanwhile.
 template <class Function>
-GradcheckResult gradcheck(Function&& function, const std::vector<Tensor>& inputs, const GradcheckOptions& options = {}) {
+GradcheckResult gradcheck(Function&& function, const std::vector<Tensor>& inputs,
+                          const GradcheckOptions& options = {}) {
   const auto call = [&](detail::Tensors& arguments) { return detail::call_with(function, arguments); };
   detail::GradcheckSubject subject{call, {}, {}};
   if constexpr (detail::HasNamedState<Function>) {

@@ -68,7 +68,8 @@ constexpr Formula kPow{
     Domain::All,
     loops<2>([](auto a, auto b) { return power(a, b); }),
     {derivative<kBoth>([](auto g, auto a, auto b) { return b == 0 ? 0 : g * (b * std::pow(a, b - 1)); }),
-     derivative<kBoth>([](auto g, auto a, auto b) { return a == 0 && b >= 0 ? 0 : g * std::pow(a, b) * std::log(a); })}};
+     derivative<kBoth>(
+         [](auto g, auto a, auto b) { return a == 0 && b >= 0 ? 0 : g * std::pow(a, b) * std::log(a); })}};
 constexpr Formula kSquare{Domain::All,
                           loops<2>([](auto a, auto /*two*/) { return kTimes(a, a); }),
                           {derivative<kFirst>([](auto g, auto a) { return g * (2 * a); })}};
@@ -78,9 +79,10 @@ constexpr Formula kMinimum{
     Domain::All, loops<2>(kSmaller), {derivative<kBoth>(kUnlessGreater), derivative<kBoth>(kUnlessLess)}};
 
 constexpr Formula kNeg{Domain::Numbers, loops<1>(kNegated), {derivative(kNegated)}};
-constexpr Formula kAbs{Domain::Numbers,
-                       loops<1>([](auto a) { return std::signbit(a) ? -wide(a) : wide(a); }),
-                       {derivative<kFirst>([](auto g, auto a) { return g * ((a > 0 ? 1.0F : 0) - (a < 0 ? 1.0F : 0)); })}};
+constexpr Formula kAbs{
+    Domain::Numbers,
+    loops<1>([](auto a) { return std::signbit(a) ? -wide(a) : wide(a); }),
+    {derivative<kFirst>([](auto g, auto a) { return g * ((a > 0 ? 1.0F : 0) - (a < 0 ? 1.0F : 0)); })}};
 constexpr Formula kExp{
     Domain::Floating, vectorized<vector_exp>([](auto a) { return std::exp(a); }), {derivative<kResult>(kTimes)}};
 constexpr Formula kLog{
@@ -131,10 +133,18 @@ Tensor exp(Tensor input) { return Terms(std::move(input)).apply("exp", kExp); }
 Tensor log(Tensor input) { return Terms(std::move(input)).apply("log", kLog); }
 Tensor sqrt(Tensor input) { return Terms(std::move(input)).apply("sqrt", kSqrt); }
 
-Tensor add_(Tensor self, Operand other) { return Terms(std::move(self), std::move(other)).apply_in_place("add_", kAdd); }
-Tensor sub_(Tensor self, Operand other) { return Terms(std::move(self), std::move(other)).apply_in_place("sub_", kSub); }
-Tensor mul_(Tensor self, Operand other) { return Terms(std::move(self), std::move(other)).apply_in_place("mul_", kMul); }
-Tensor div_(Tensor self, Operand other) { return Terms(std::move(self), std::move(other)).apply_in_place("div_", kDiv); }
+Tensor add_(Tensor self, Operand other) {
+  return Terms(std::move(self), std::move(other)).apply_in_place("add_", kAdd);
+}
+Tensor sub_(Tensor self, Operand other) {
+  return Terms(std::move(self), std::move(other)).apply_in_place("sub_", kSub);
+}
+Tensor mul_(Tensor self, Operand other) {
+  return Terms(std::move(self), std::move(other)).apply_in_place("mul_", kMul);
+}
+Tensor div_(Tensor self, Operand other) {
+  return Terms(std::move(self), std::move(other)).apply_in_place("div_", kDiv);
+}
 Tensor neg_(Tensor self) { return Terms(std::move(self)).apply_in_place("neg_", kNeg); }
 Tensor abs_(Tensor self) { return Terms(std::move(self)).apply_in_place("abs_", kAbs); }
 Tensor exp_(Tensor self) { return Terms(std::move(self)).apply_in_place("exp_", kExp); }

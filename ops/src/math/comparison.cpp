@@ -36,9 +36,15 @@ Tensor logical_or(const Tensor& input, const Tensor& other) {
 }
 
 Tensor logical_not(const Tensor& input) { return test("logical_not", std::logical_not(), input); }
-Tensor isnan(const Tensor& input) { return test("isnan", [](auto a) { return std::isnan(a); }, input); }
-Tensor isinf(const Tensor& input) { return test("isinf", [](auto a) { return std::isinf(a); }, input); }
-Tensor isfinite(const Tensor& input) { return test("isfinite", [](auto a) { return std::isfinite(a); }, input); }
+Tensor isnan(const Tensor& input) {
+  return test("isnan", [](auto a) { return std::isnan(a); }, input);
+}
+Tensor isinf(const Tensor& input) {
+  return test("isinf", [](auto a) { return std::isinf(a); }, input);
+}
+Tensor isfinite(const Tensor& input) {
+  return test("isfinite", [](auto a) { return std::isfinite(a); }, input);
+}
 
 bool allclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
   broadcast_shapes("allclose", array_of("allclose", input).shape, array_of("allclose", other).shape);

@@ -8,7 +8,7 @@
 #include "array.h"
 #include "profile.h"
 
-/// Element-by-element kernels. Each is one loop over contiguous memory, so it vectorizes whatever the operands' strides.
+/// Element-by-element kernels. Each is one loop over contiguous memory, so it vectorizes whatever the strides.
 namespace kiln {
 
 using Loop = void (*)(void* out, const void* const* in, int64_t count);
