@@ -31,6 +31,12 @@ inline Array deferred(const Shape& shape, const Shape& strides, std::shared_ptr<
   return result;
 }
 
+/// An input of a computation that is running for the last time, in a form that is disposable if nothing else holds it.
+inline Array last_use_of(const Array& input) {
+  if (!input.defined() || !input.is_disposable()) return input;
+  return {input.storage->surrender(), input.dtype, input.shape, input.strides};
+}
+
 /// The computation of kind `Kind` that is still to produce all of `array`, if any.
 template <class Kind>
 std::shared_ptr<Kind> pending_as(const Array& array) {

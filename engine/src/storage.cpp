@@ -115,6 +115,16 @@ std::shared_ptr<Pending> Storage::pending() {
   return pending_;
 }
 
+std::shared_ptr<Storage> Storage::surrender() {
+  read();
+  auto heir = std::make_shared<Storage>(bytes_);
+  heir->plain_buffer_ = std::move(plain_buffer_);
+  heir->plain_ = plain_;
+  heir->plain_is_current_ = true;
+  plain_is_current_ = false;
+  return heir;
+}
+
 void Storage::add_reader(std::weak_ptr<Storage> reader) {
   const std::scoped_lock lock(mutex_);
   if (readers_.size() == readers_.capacity()) std::erase_if(readers_, [](const auto& old) { return old.expired(); });

@@ -46,6 +46,9 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   /// The computation that has not run yet, if any.
   std::shared_ptr<Pending> pending();
 
+  /// Moves the plain form into a new storage, which no pending computation reads, and leaves this one uninitialized.
+  std::shared_ptr<Storage> surrender();
+
   /// A pointer has gone to the user: the plain form must stay where it is, and current.
   void pin() { pinned_ = true; }
   bool pinned() const { return pinned_; }

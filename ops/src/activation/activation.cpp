@@ -1,0 +1,185 @@
+// Activations on oneDNN. The primitives cover pieces whose sizes are powers of two, so a new shape needs no new one.
+
+#include "activation/activation.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "activation/reference.h"
+#include "dispatch.h"
+#include "kernels/arguments.h"
+#include "kernels/scan.h"
+#include "primitive.h"
+#include "profile.h"
+
+namespace kiln {
+namespace {
+
+using Kind = Activation::Kind;
+using dnnl::algorithm;
+
+auto& forward_cache = cache::SignatureCache::create("activation", "forward");
+auto& backward_cache = cache::SignatureCache::create("activation", "backward");
+
+constexpr int64_t kSmallestPiece = 64;
+constexpr int64_t kLargestPiece = 16384;
+// oneDNN turns NaN into a number, and some huge values into NaN. A piece with either goes to the reference kernel.
+constexpr float kLargestTame = 1e9F;
+
+struct Eltwise {
+  algorithm kind;
+  float alpha = 0;
+  float beta = 0;
+};
+
+Eltwise eltwise_of(const Activation& activation) {
+  const auto alpha = static_cast<float>(activation.alpha);
+  const bool from_output = activation.saves_output();
+  switch (activation.kind) {
+    case Kind::None:
+      break;
+    case Kind::Relu:
+    case Kind::LeakyRelu:
+      return {from_output ? algorithm::eltwise_relu_use_dst_for_bwd : algorithm::eltwise_relu, alpha};
+    case Kind::Hardtanh:
+      return {algorithm::eltwise_clip_v2_use_dst_for_bwd, alpha, static_cast<float>(activation.beta)};
+    case Kind::Elu:
+      return {from_output ? algorithm::eltwise_elu_use_dst_for_bwd : algorithm::eltwise_elu, alpha};
+    case Kind::Gelu:
+      return {algorithm::eltwise_gelu_erf};
+    case Kind::GeluTanh:
+      return {algorithm::eltwise_gelu_tanh};
+    case Kind::Silu:
+      return {algorithm::eltwise_swish, 1};
+    case Kind::Mish:
+      return {algorithm::eltwise_mish};
+    case Kind::Softplus:
+      return {algorithm::eltwise_soft_relu, alpha};
+    case Kind::Sigmoid:
+      return {algorithm::eltwise_logistic_use_dst_for_bwd};
+    case Kind::Tanh:
+      return {algorithm::eltwise_tanh_use_dst_for_bwd};
+    case Kind::Hardswish:
+      return {algorithm::eltwise_hardswish, 1.0F / 6, 0.5F};
+    case Kind::Hardsigmoid:
+      return {algorithm::eltwise_hardsigmoid, 1.0F / 6, 0.5F};
+  }
+  return {algorithm::eltwise_linear, 1};
+}
+
+// oneDNN's softplus has no threshold. From 17 up, float32 cannot tell.
+bool onednn_has(const Activation& activation) {
+  return activation.kind != Kind::Softplus || (activation.beta >= 17 && activation.alpha > 0);
+}
+
+dnnl::eltwise_forward::primitive_desc describe_forward(const Activation& activation, int64_t count,
+                                                       const dnnl::engine& engine,
+                                                       const dnnl::primitive_attr& attributes) {
+  const auto [kind, alpha, beta] = eltwise_of(activation);
+  const auto data = contiguous_desc({count});
+  return {engine, dnnl::prop_kind::forward_training, kind, data, data, alpha, beta, attributes};
+}
+
+void forward_piece(const Activation& activation, const float* x, float* y, int64_t count) {
+  cached(forward_cache, cache::Signature(activation, count), [&] {
+    return Primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
+      return describe_forward(activation, count, engine, attributes);
+    });
+  })->run({{DNNL_ARG_SRC, x}, {DNNL_ARG_DST, y}});
+}
+
+void backward_piece(const Activation& activation, const float* saved, const float* dy, float* dx, int64_t count) {
+  const int saved_as = activation.saves_output() ? DNNL_ARG_DST : DNNL_ARG_SRC;
+  cached(backward_cache, cache::Signature(activation, count), [&] {
+    return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
+      const auto [kind, alpha, beta] = eltwise_of(activation);
+      const auto data = contiguous_desc({count});
+      return dnnl::eltwise_backward::primitive_desc(engine, kind, data, data, data, alpha, beta,
+                                                    describe_forward(activation, count, engine, attributes),
+                                                    attributes);
+    });
+  })->run({{saved_as, saved}, {DNNL_ARG_DIFF_DST, dy}, {DNNL_ARG_DIFF_SRC, dx}});
+}
+
+/// Calls `piece(inputs, out, length)` with lengths that primitives exist for, and `wild` for values that they mistreat.
+template <size_t Inputs, class Piece, class Wild>
+void in_pieces(std::array<const float*, Inputs> inputs, float* out, int64_t count, const Piece& piece,
+               const Wild& wild) {
+  parallel_for(ceil_div(count, kLargestPiece), 1, [&](int64_t begin, int64_t end) {
+    const SerialScope serial;
+    const int64_t last = std::min(count, end * kLargestPiece);
+    for (int64_t first = begin * kLargestPiece; first < last;) {
+      const auto left = static_cast<uint64_t>(std::min(last - first, kLargestPiece));
+      const auto length = static_cast<int64_t>(left < kSmallestPiece ? left : std::bit_floor(left));
+      auto from = inputs;
+      for (const float*& input : from) input += first;
+      if (!std::ranges::all_of(from, [&](const float* input) { return all_below(input, length, kLargestTame); })) {
+        wild(from, out + first, length);
+      } else if (length >= kSmallestPiece) {
+        piece(from, out + first, length);
+      } else {
+        std::array<std::array<float, kSmallestPiece>, Inputs + 1> padded{};
+        for (size_t i = 0; i < Inputs; ++i) from[i] = std::copy_n(from[i], length, padded[i].data()) - length;
+        piece(from, padded.back().data(), kSmallestPiece);
+        std::copy_n(padded.back().data(), length, out + first);
+      }
+      first += length;
+    }
+  });
+}
+
+}  // namespace
+
+Clamp Activation::clamp() const {
+  if (kind == Kind::Relu) return {.low = 0};
+  return kind == Kind::Hardtanh ? Clamp{static_cast<float>(alpha), static_cast<float>(beta)} : Clamp{};
+}
+
+bool Activation::saves_output() const {
+  if (kind == Kind::LeakyRelu || kind == Kind::Elu) return alpha >= 0;
+  return is_clamp() || kind == Kind::Sigmoid || kind == Kind::Tanh;
+}
+
+bool Activation::is_post_op() const {
+  return kind == Kind::Relu || kind == Kind::Elu || kind == Kind::Gelu || kind == Kind::Silu || kind == Kind::Tanh;
+}
+
+void Activation::append_to(dnnl::post_ops& post_ops) const {
+  if (is_none()) return;
+  // oneDNN's relu turns NaN into 0. Its elu does not, and with alpha 0 is the same function.
+  const Eltwise eltwise = kind == Kind::Relu ? Eltwise{algorithm::eltwise_elu} : eltwise_of(*this);
+  post_ops.append_eltwise(eltwise.kind, eltwise.alpha, eltwise.beta);
+}
+
+void activate(const Activation& activation, const Array& x, const Array& y) {
+  const bool accelerated = is_accelerated(x) && onednn_has(activation);
+  x.materialize();
+  const profile::Span span({"activation", "forward", accelerated ? "eltwise" : "eigen"}, x.shape);
+  if (!accelerated) {
+    dispatch_float(x.dtype, [&]<class T> { reference::activate(activation, x.read<T>(), y.write<T>(), x.numel()); });
+    return;
+  }
+  in_pieces(
+      std::array{x.read<float>()}, y.write<float>(), x.numel(),
+      [&](auto in, float* out, int64_t count) { forward_piece(activation, in[0], out, count); },
+      [&](auto in, float* out, int64_t count) { reference::activate(activation, in[0], out, count); });
+}
+
+void activate_backward(const Activation& activation, const Array& saved, const Array& dy, const Array& dx) {
+  const bool accelerated = is_accelerated(dy) && onednn_has(activation);
+  saved.materialize();
+  dy.materialize();
+  const profile::Span span({"activation", "backward", accelerated ? "eltwise" : "eigen"}, dy.shape);
+  if (!accelerated) {
+    dispatch_float(dy.dtype, [&]<class T> {
+      reference::activate_backward(activation, saved.read<T>(), dy.read<T>(), dx.write<T>(), dy.numel());
+    });
+    return;
+  }
+  in_pieces(
+      std::array{saved.read<float>(), dy.read<float>()}, dx.write<float>(), dy.numel(),
+      [&](auto in, float* out, int64_t count) { backward_piece(activation, in[0], in[1], out, count); },
+      [&](auto in, float* out, int64_t count) { reference::activate_backward(activation, in[0], in[1], out, count); });
+}
+
+}  // namespace kiln

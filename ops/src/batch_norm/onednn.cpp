@@ -1,0 +1,77 @@
+#include "array_math.h"
+#include "batch_norm/kernels.h"
+#include "primitive.h"
+
+namespace kiln::batch_norm_kernels {
+namespace {
+
+auto& forward_cache = cache::SignatureCache::create("batch_norm", "forward");
+auto& backward_cache = cache::SignatureCache::create("batch_norm", "backward");
+
+// Only the number of pixels matters, so shapes that agree on it share a primitive.
+cache::Signature signature(const Problem& problem) {
+  return cache::Signature(problem.pixels(), problem.channels(), problem.training, problem.eps);
+}
+
+dnnl::memory::desc data_desc(const Problem& problem) {
+  return channels_last_desc({1, problem.channels(), problem.pixels(), 1});
+}
+
+dnnl::normalization_flags flags(const Problem& problem) {
+  using enum dnnl::normalization_flags;
+  return use_scale | use_shift | (problem.training ? none : use_global_stats);
+}
+
+dnnl::batch_normalization_forward::primitive_desc describe_forward(const Problem& problem, const dnnl::engine& engine,
+                                                                   const dnnl::primitive_attr& attributes) {
+  const auto data = data_desc(problem);
+  return {engine,    dnnl::prop_kind::forward_training, data, data, static_cast<float>(problem.eps), flags(problem),
+          attributes};
+}
+
+Array forward(const Problem& problem) {
+  const auto primitive = cached(forward_cache, signature(problem), [&] {
+    return Primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
+      return describe_forward(problem, engine, attributes);
+    });
+  });
+  const auto statistic = [&](const Array& array) {
+    return problem.training ? array.write<float>() : array.read<float>();
+  };
+  Array y = Array::channels_last(problem.x.shape);
+  primitive->run({{DNNL_ARG_SRC, problem.x.read<float>()},
+                  {DNNL_ARG_SCALE, problem.weight.read<float>()},
+                  {DNNL_ARG_SHIFT, problem.bias.read<float>()},
+                  {DNNL_ARG_MEAN, statistic(problem.mean)},
+                  {DNNL_ARG_VARIANCE, statistic(problem.variance)},
+                  {DNNL_ARG_DST, y.write<float>()}});
+  return y;
+}
+
+Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {
+  const auto primitive = cached(backward_cache, signature(problem), [&] {
+    return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
+      const auto data = data_desc(problem);
+      return dnnl::batch_normalization_backward::primitive_desc(
+          engine, dnnl::prop_kind::backward, data, data, data, static_cast<float>(problem.eps), flags(problem),
+          describe_forward(problem, engine, attributes), attributes);
+    });
+  });
+  dy = to_channels_last(dy);
+  Gradients result{Array::channels_last(dy.shape), Array::like(problem.mean), Array::like(problem.mean)};
+  primitive->run({{DNNL_ARG_SRC, problem.x.read<float>()},
+                  {DNNL_ARG_SCALE, problem.weight.read<float>()},
+                  {DNNL_ARG_MEAN, problem.mean.read<float>()},
+                  {DNNL_ARG_VARIANCE, problem.variance.read<float>()},
+                  {DNNL_ARG_DIFF_DST, dy.read<float>()},
+                  {DNNL_ARG_DIFF_SRC, result.input.write<float>()},
+                  {DNNL_ARG_DIFF_SCALE, result.weight.write<float>()},
+                  {DNNL_ARG_DIFF_SHIFT, result.bias.write<float>()}});
+  return result;
+}
+
+}  // namespace
+
+const Kernel kOneDnn{forward, backward};
+
+}  // namespace kiln::batch_norm_kernels

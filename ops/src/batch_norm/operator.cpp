@@ -1,0 +1,91 @@
+#include <kiln/ops/batch_norm.h>
+
+#include "array_math.h"
+#include "batch_norm/kernels.h"
+#include "dispatch.h"
+#include "elementwise.h"
+#include "fusion/chain.h"
+#include "kernels/arguments.h"
+#include "recorder.h"
+
+namespace kiln {
+namespace {
+
+using batch_norm_kernels::Kernel;
+using batch_norm_kernels::Problem;
+
+constexpr const char* kOp = "batch_norm";
+
+const Kernel* choose(const Array& x) {
+  if (!is_accelerated(x)) return &batch_norm_kernels::kReference;
+  return fusion::may_defer(x) ? &batch_norm_kernels::kFused : &batch_norm_kernels::kOneDnn;
+}
+
+Array per_channel(const Array& x, std::string_view name, const Tensor& tensor) {
+  Array array = optional_array(tensor);
+  require_per_channel(kOp, x, name, array, x.shape[1]);
+  return array;
+}
+
+Array or_filled(const Array& array, const Array& x, double value) {
+  return array.defined() ? to_contiguous(array) : filled({x.shape[1]}, value, x.dtype);
+}
+
+void update(const Array& running, const Array& batch, double momentum, double correction) {
+  if (!running.defined()) return;
+  dispatch_float(running.dtype, [&]<class T> {
+    map<T, T, T>(
+        running, [=](T old, T now) { return static_cast<T>(((1 - momentum) * old) + (momentum * correction * now)); },
+        running, batch);
+  });
+}
+
+}  // namespace
+
+Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                  const Tensor& bias, const BatchNormOptions& options) {
+  autograd::Recorder record(kOp, {&input, &weight, &bias});
+  Array x = take(kOp, std::move(input));
+  require_floating(kOp, x);
+  require(x.rank() >= 2, "batch_norm: the input must be [N, C, ...], but has shape {}", x.shape);
+  require(options.eps >= 0, "batch_norm: eps must not be negative, but is {}", options.eps);
+  require(running_mean.defined() == running_var.defined(),
+          "batch_norm: running_mean and running_var must both be given, or neither");
+  require(options.training || running_mean.defined(),
+          "batch_norm: outside training it needs running_mean and running_var");
+  require(!options.training || x.numel() != x.shape[1] || x.numel() == 0,
+          "batch_norm: training needs more than 1 value for each channel, but the input has shape {}", x.shape);
+  const Array means = per_channel(x, "running_mean", running_mean);
+  const Array variances = per_channel(x, "running_var", running_var);
+  // The running statistics are copied for backward, because a later call in training changes them.
+  const auto statistic = [&](const Array& running) {
+    if (options.training) return Array::empty({x.shape[1]}, x.dtype);
+    return record.active() ? clone(running) : to_contiguous(running);
+  };
+  Problem problem{.weight = or_filled(per_channel(x, "weight", weight), x, 1),
+                  .bias = or_filled(per_channel(x, "bias", bias), x, 0),
+                  .mean = statistic(means),
+                  .variance = statistic(variances),
+                  .training = options.training,
+                  .eps = options.eps};
+  problem.x = to_channels_last(std::exchange(x, {}));
+
+  const Kernel* kernel = choose(problem.x);
+  Array y = kernel->forward(problem);
+  if (options.training && y.numel() > 0) {
+    const auto pixels = static_cast<double>(problem.pixels());
+    update(means, problem.mean, options.momentum, 1);
+    update(variances, problem.variance, options.momentum, pixels / (pixels - 1));
+  }
+
+  record.save({problem.x, problem.weight, problem.mean, problem.variance});
+  return record.finish(std::move(y), [kernel, options](autograd::Backward& pass) {
+    const Problem saved{pass.saved(0), pass.saved(1), {}, pass.saved(2), pass.saved(3), options.training, options.eps};
+    auto gradients = kernel->backward(saved, std::move(pass.grad()), pass.needs(0));
+    pass.set(0, std::move(gradients.input));
+    pass.set(1, std::move(gradients.weight));
+    pass.set(2, std::move(gradients.bias));
+  });
+}
+
+}  // namespace kiln

@@ -1,0 +1,170 @@
+#include "array_math.h"
+#include "convolution/kernels.h"
+#include "packed.h"
+#include "primitive.h"
+
+namespace kiln::conv {
+namespace {
+
+using cache::SignatureCache;
+using dnnl::memory;
+
+struct Caches {
+  explicit Caches(const char* op)
+      : forward(SignatureCache::create(op, "forward")),
+        data(SignatureCache::create(op, "backward data")),
+        weights(SignatureCache::create(op, "backward weights")) {}
+
+  SignatureCache& forward;
+  SignatureCache& data;
+  SignatureCache& weights;
+};
+
+const Caches convolution_caches("convolution");
+const Caches deconvolution_caches("deconvolution");
+const Caches& caches_of(const ConvGeometry& g) { return g.transposed ? deconvolution_caches : convolution_caches; }
+
+struct Convolution {
+  using Forward = dnnl::convolution_forward::primitive_desc;
+  using Data = dnnl::convolution_backward_data::primitive_desc;
+  using Weights = dnnl::convolution_backward_weights::primitive_desc;
+  static constexpr auto kAlgorithm = dnnl::algorithm::convolution_direct;
+};
+
+struct Deconvolution {
+  using Forward = dnnl::deconvolution_forward::primitive_desc;
+  using Data = dnnl::deconvolution_backward_data::primitive_desc;
+  using Weights = dnnl::deconvolution_backward_weights::primitive_desc;
+  static constexpr auto kAlgorithm = dnnl::algorithm::deconvolution_direct;
+};
+
+/// A geometry in oneDNN's terms.
+struct Descriptors {
+  explicit Descriptors(const ConvGeometry& g)
+      : x(channels_last_desc(g.input_shape())),
+        y(channels_last_desc(g.output_shape())),
+        stride(to_dims(last_axes(g.stride, g.rank))),
+        before(to_dims(last_axes(g.padding, g.rank))) {
+    for (size_t axis = 3 - g.rank; axis < 3; ++axis) {
+      gaps.push_back(g.dilation[axis] - 1);
+      after.push_back(std::max<int64_t>(g.padding_after(axis), 0));
+    }
+    // oneDNN orders weights [groups, outputs, inputs, ...] for both operators, and PyTorch swaps a deconvolution's.
+    Shape shape = g.weight_shape();
+    shape[0] /= g.groups;
+    shape.insert(0, g.groups);
+    Array order{.shape = shape, .strides = contiguous_strides(shape)};
+    if (g.transposed) order = order.transpose(1, 2);
+    if (g.groups == 1) order = order.select(0, 0);
+    plain_weights = strided_desc(order.shape, order.strides);
+    weights = any_desc(order.shape);
+  }
+
+  template <class Op>
+  Op::Forward forward(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
+                      const memory::desc& bias = {}) const {
+    return {
+        engine,    dnnl::prop_kind::forward_training, Op::kAlgorithm, x, weights, bias, y, stride, gaps, before, after,
+        attributes};
+  }
+
+  memory::desc x;
+  memory::desc y;
+  memory::desc weights;
+  memory::desc plain_weights;
+  memory::dims stride;
+  memory::dims gaps;
+  memory::dims before;
+  memory::dims after;
+};
+
+struct Entry {
+  Primitive primitive;
+  LayoutPtr weights;
+};
+
+/// `describe<Op>(descriptors, engine, attributes)` builds the primitive, which has its weights as `weights_argument`.
+template <class Describe>
+auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g, int weights_argument,
+           const Describe& describe) {
+  return cached(cache, std::move(key), [&] {
+    const Descriptors d(g);
+    Primitive primitive(
+        cache,
+        [&](const auto& engine, const auto& attributes) -> dnnl::primitive_desc_base {
+          if (g.transposed) return describe.template operator()<Deconvolution>(d, engine, attributes);
+          return describe.template operator()<Convolution>(d, engine, attributes);
+        },
+        g.flops());
+    LayoutPtr layout = Layout::make(primitive.desc(weights_argument), d.plain_weights);
+    return Entry{std::move(primitive), std::move(layout)};
+  });
+}
+
+Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
+              const fusion::Epilogue& epilogue) {
+  // With post-ops, oneDNN finishes a deconvolution in scalar code.
+  const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue);
+  const auto found = entry(caches_of(g).forward, cache::Signature(g, bias.defined(), post), g, DNNL_ARG_WEIGHTS,
+                           [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
+                             return d.forward<Op>(engine, post.added_to(attributes, d.y),
+                                                  bias.defined() ? contiguous_desc(bias.shape) : memory::desc());
+                           });
+  Array y = Array::channels_last(g.output_shape());
+  found->primitive.run({{DNNL_ARG_SRC, x.read<float>()},
+                        {DNNL_ARG_WEIGHTS, PackedInput(weight, found->weights).data()},
+                        {DNNL_ARG_BIAS, bias.read<float>()},
+                        {fusion::PostOps::kResidualArgument, post.residual.read<float>()},
+                        {DNNL_ARG_DST, y.write<float>()}});
+  return fusion::apply(g.transposed ? epilogue : post.rest, std::move(y));
+}
+
+Array input_gradient(const ConvGeometry& g, const Array& dy, const Array& weight) {
+  const auto found = entry(caches_of(g).data, cache::Signature(g), g, DNNL_ARG_WEIGHTS,
+                           [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
+                             return typename Op::Data(engine, Op::kAlgorithm, d.x, d.weights, d.y, d.stride, d.gaps,
+                                                      d.before, d.after, d.forward<Op>(engine, attributes), attributes);
+                           });
+  Array dx = Array::channels_last(g.input_shape());
+  found->primitive.run({{DNNL_ARG_DIFF_DST, dy.read<float>()},
+                        {DNNL_ARG_WEIGHTS, PackedInput(weight, found->weights).data()},
+                        {DNNL_ARG_DIFF_SRC, dx.write<float>()}});
+  return dx;
+}
+
+/// The pixels of `array` that a strided 1x1 kernel reads.
+Array subsampled(const ConvGeometry& g, Array array, const Triple& sizes) {
+  for (int64_t axis = 0; axis < g.rank; ++axis) {
+    array = array.slice(2 + axis, 0, sizes[3 - g.rank + axis], g.stride[3 - g.rank + axis]);
+  }
+  return to_channels_last(array);
+}
+
+Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
+  // oneDNN's own way with strided 1x1 kernels is wrong for few channels, and overruns its scratchpad.
+  if (g.taps() == 1 && g.in != g.out && g.padding == Triple{}) {
+    ConvGeometry dense = g;
+    dense.in = dense.out = g.transposed ? g.in : g.out;
+    dense.stride = {1, 1, 1};
+    return g.transposed ? weight_gradient(dense, x, subsampled(g, dy, g.in))
+                        : weight_gradient(dense, subsampled(g, x, g.out), dy);
+  }
+  const auto found =
+      entry(caches_of(g).weights, cache::Signature(g), g, DNNL_ARG_DIFF_WEIGHTS,
+            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
+              return typename Op::Weights(engine, Op::kAlgorithm, d.x, d.weights, d.y, d.stride, d.gaps, d.before,
+                                          d.after, d.forward<Op>(engine, attributes), attributes);
+            });
+  Array dw = Array::empty(g.weight_shape());
+  const PackedOutput packed(dw, found->weights);
+  found->primitive.run(
+      {{DNNL_ARG_SRC, x.read<float>()}, {DNNL_ARG_DIFF_DST, dy.read<float>()}, {DNNL_ARG_DIFF_WEIGHTS, packed.data()}});
+  packed.finish();
+  return dw;
+}
+
+}  // namespace
+
+const Kernel kOneDnn{forward, input_gradient, weight_gradient};
+
+}  // namespace kiln::conv

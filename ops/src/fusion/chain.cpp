@@ -1,0 +1,141 @@
+#include "fusion/chain.h"
+
+#include <kiln/settings.h>
+
+#include "fusion/residual.h"
+#include "kernels/arguments.h"
+#include "pending.h"
+
+namespace kiln::fusion {
+namespace {
+
+/// A pending pass that knows the strides of its result, so that a view with others is not taken for it.
+class Pass : public Pending {
+ public:
+  Pass(const Shape& shape, const Shape& strides) : shape_(shape), strides_(strides) {}
+
+  bool gives(const Array& x) const { return x.shape == shape_ && x.has_strides(strides_); }
+  virtual Stage last_stage() const = 0;
+  /// The result with `later` applied to it.
+  virtual Array run_with(const Epilogue& later, bool last_use) const = 0;
+  /// Whether running it a second time costs no more than reading its result would.
+  virtual bool is_cheap() const { return false; }
+
+  Array run(bool last_use) const final { return run_with({}, last_use); }
+
+ private:
+  Shape shape_;
+  Shape strides_;
+};
+
+template <class Kind = Pass>
+std::shared_ptr<Kind> pass_of(const Array& x) {
+  auto pass = pending_as<Kind>(x);
+  return pass && pass->gives(x) ? pass : nullptr;
+}
+
+class Head final : public Pass {
+ public:
+  Head(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer)
+      : Pass(shape, strides), inputs_(std::move(inputs)), producer_(std::move(producer)) {}
+
+  std::vector<const Array*> inputs() const override { return {inputs_.data(), &inputs_[1], &inputs_[2]}; }
+  Stage last_stage() const override { return Stage::Source; }
+  Array run_with(const Epilogue& later, bool /*last_use*/) const override {
+    const cache::ResumedScope scope(shape_tag());
+    return producer_(inputs_, later);
+  }
+
+ private:
+  Inputs inputs_;
+  Producer producer_;
+};
+
+class Link final : public Pass {
+ public:
+  Link(const Array& source, Epilogue step)
+      : Pass(source.shape, source.strides), source_(source), step_(std::move(step)) {}
+
+  const Array& source() const { return source_; }
+  const Epilogue& step() const { return step_; }
+
+  std::vector<const Array*> inputs() const override { return {&source_, &step_.residual}; }
+  Stage last_stage() const override { return step_.last_stage(); }
+  bool is_cheap() const override { return last_stage() == Stage::Affine; }
+
+  Array run_with(const Epilogue& later, bool last_use) const override {
+    const Epilogue epilogue = step_.then(later);
+    if (const auto parent = pass_of(source_)) {
+      // Its storage and `parent` hold it. Anyone else who does would have it run again.
+      const bool alone = last_use && source_.storage.use_count() == 1 && parent.use_count() == 2;
+      if (alone || parent->is_cheap()) return parent->run_with(epilogue, alone);
+    }
+    return apply(epilogue, last_use ? last_use_of(source_) : source_);
+  }
+
+ private:
+  Array source_;
+  Epilogue step_;
+};
+
+bool takes_residual(const Array& x, const Array& residual) {
+  if (x.shape != residual.shape || residual.dtype != x.dtype || !residual.has_strides(x.strides) ||
+      !can_extend(x, Stage::Residual)) {
+    return false;
+  }
+  residual.materialize();  // Which runs `x` too, if the residual was made from it.
+  return can_extend(x, Stage::Residual);
+}
+
+}  // namespace
+
+bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input); }
+
+Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer) {
+  // Chains stay short, so running one never recurses far.
+  for (const Array& input : inputs) input.materialize();
+  return deferred(shape, strides, std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer)));
+}
+
+bool can_extend(const Array& x, Stage stage) {
+  const auto pass = pass_of(x);
+  return pass && pass->last_stage() < stage && may_defer(x);
+}
+
+Array extend(const Array& x, Epilogue step) {
+  if (!can_extend(x, step.last_stage())) x.materialize();
+  return deferred(x.shape, x.strides, std::make_shared<Link>(x, std::move(step)));
+}
+
+Array extend_in_place(const Array& x, Epilogue step) {
+  Array before = deferred(x.shape, x.strides, x.storage->pending());
+  x.storage->defer(std::make_shared<Link>(before, std::move(step)));
+  return before;
+}
+
+Recipe affine_recipe(const Array& x) {
+  const auto last = pass_of<Link>(x);
+  if (!last) return {x};
+  if (last->is_cheap()) return {last->source(), last->step()};
+  const auto first = pass_of<Link>(last->source());
+  if (!first || !first->is_cheap() || !last->step().activation.is_clamp()) return {x};
+  return {first->source(), first->step().then(last->step())};
+}
+
+bool is_pending_affine(const Array& x) {
+  const auto pass = pass_of(x);
+  return pass && pass->is_cheap();
+}
+
+Array defer_add(const Array& a, const Array& b) {
+  if (takes_residual(a, b)) return extend(a, {.residual = b});
+  return takes_residual(b, a) ? extend(b, {.residual = a}) : Array();
+}
+
+bool defer_add_in_place(const Array& self, const Array& other) {
+  if (!takes_residual(self, other)) return false;
+  extend_in_place(self, {.residual = other});
+  return true;
+}
+
+}  // namespace kiln::fusion

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "fusion/epilogue.h"
+
+/// Forward fusion. A convolution, linear layer or batch norm returns a pending array. A batch norm, addition or
+/// activation that is given one adds a link to it, and the first real read runs the whole chain in one pass.
+namespace kiln::fusion {
+
+/// Whether a float32 kernel's result may be left pending.
+bool may_defer(const Array& input);
+
+using Inputs = std::array<Array, 3>;
+/// A kernel that ends with any epilogue. It reaches arrays only through its argument.
+using Producer = std::function<Array(const Inputs&, const Epilogue&)>;
+/// The pending result of `producer`, which has this shape and these strides.
+Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer);
+
+/// Whether `x` is pending in a pass that has room for `stage`.
+bool can_extend(const Array& x, Stage stage);
+/// `step`, which has one stage, applied to a dense `x` and left pending.
+Array extend(const Array& x, Epilogue step);
+/// The same in place, after `can_extend`. Returns the values that `x` had before.
+Array extend_in_place(const Array& x, Epilogue step);
+
+/// `x` as an epilogue on `source`, for a consumer that can apply it as it reads.
+struct Recipe {
+  Array source;
+  Epilogue epilogue;
+};
+/// Has an empty epilogue unless `x` is a pending batch norm, with at most a clamp after it.
+Recipe affine_recipe(const Array& x);
+bool is_pending_affine(const Array& x);
+
+}  // namespace kiln::fusion

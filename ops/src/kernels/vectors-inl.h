@@ -1,0 +1,81 @@
+// Shared by the files of vector kernels, and compiled once for each instruction set like them.
+
+#if defined(KILN_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_VECTORS_INL_H
+#undef KILN_VECTORS_INL_H
+#else
+#define KILN_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+
+/// Reads and writes whole vectors.
+struct Whole {
+  template <class D>
+  HWY_INLINE auto load(D tag, const hn::TFromD<D>* from) const {
+    return hn::LoadU(tag, from);
+  }
+  template <class D>
+  HWY_INLINE void store(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
+    hn::StoreU(value, tag, to);
+  }
+  HWY_INLINE Vector load(const float* from) const { return load(kFloats, from); }
+  HWY_INLINE void store(Vector value, float* to) const { store(kFloats, value, to); }
+};
+
+/// Reads and writes the first lanes only. The others read as zero.
+struct Part {
+  size_t count;
+
+  template <class D>
+  HWY_INLINE auto load(D tag, const hn::TFromD<D>* from) const {
+    return hn::LoadN(tag, from, count);
+  }
+  template <class D>
+  HWY_INLINE void store(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
+    hn::StoreN(value, tag, to, count);
+  }
+  HWY_INLINE Vector load(const float* from) const { return load(kFloats, from); }
+  HWY_INLINE void store(Vector value, float* to) const { store(kFloats, value, to); }
+};
+
+/// Calls `body(lanes, index)` for each vector of [0, count), with a Whole or, at the end, a Part.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t count, const Body& body) {
+  int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) body(Whole(), index);
+  if (index < count) body(Part{static_cast<size_t>(count - index)}, index);
+}
+
+/// A clamp that lets NaN through. A bound that is NaN is none.
+struct Bounds {
+  Vector low;
+  Vector high;
+
+  HWY_INLINE Vector clamp(Vector x) const {
+    const Vector raised = hn::IfThenElse(hn::Lt(x, low), low, x);
+    return hn::IfThenElse(hn::Gt(raised, high), high, raised);
+  }
+  /// The gradient through the clamp, given its input or its output.
+  HWY_INLINE Vector pass(Vector gradient, Vector x) const {
+    return hn::IfThenZeroElse(hn::Or(hn::Le(x, low), hn::Ge(x, high)), gradient);
+  }
+};
+
+}  // namespace kiln::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

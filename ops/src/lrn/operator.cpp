@@ -1,0 +1,37 @@
+#include <kiln/ops/lrn.h>
+
+#include "array_math.h"
+#include "kernels/arguments.h"
+#include "lrn/kernels.h"
+#include "recorder.h"
+
+namespace kiln {
+namespace {
+
+const lrn::Kernel& choose(const lrn::Problem& p, const Array& x) {
+  if (!is_accelerated(x) || !(p.k > 0 && p.alpha >= 0 && p.beta > 0)) return lrn::kReference;
+  return lrn::onednn_is_fast(p) ? lrn::kOneDnn : lrn::kVector;
+}
+
+}  // namespace
+
+Tensor local_response_norm(Tensor input, int64_t size, const LocalResponseNormOptions& options) {
+  constexpr const char* kOp = "local_response_norm";
+  autograd::Recorder record(kOp, {&input});
+  Array x = take(kOp, std::move(input));
+  require_floating(kOp, x);
+  require(x.rank() >= 3, "local_response_norm: the input must have at least 3 dimensions, but has shape {}", x.shape);
+  require(size >= 1, "local_response_norm: size must be at least 1, but is {}", size);
+  x = to_channels_last(x);
+  const int64_t channels = x.shape[1];
+  const lrn::Problem problem{
+      channels == 0 ? 0 : x.numel() / channels, channels, size, options.alpha, options.beta, options.k};
+  const lrn::Kernel* kernel = &choose(problem, x);
+  auto [y, workspace] = kernel->forward(problem, x);
+  record.save({x, workspace});
+  return record.finish(std::move(y), [problem, kernel](autograd::Backward& pass) {
+    pass.set(0, kernel->backward(problem, pass.saved(0), to_channels_last(pass.grad()), pass.saved(1)));
+  });
+}
+
+}  // namespace kiln
