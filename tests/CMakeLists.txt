@@ -24,6 +24,13 @@ function(kiln_test name)
   endforeach()
 endfunction()
 
+# The examples and benchmarks, run as a user would.
+file(GLOB sources CONFIGURE_DEPENDS programs/*.cpp)
+kiln_test_program(programs_test SOURCES ${sources} USES kiln_workloads ZLIB::ZLIB GTest::gmock GTest::gtest_main)
+target_compile_definitions(programs_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:kiln_bench>")
+add_dependencies(programs_test fashion_mnist kiln_bench)
+kiln_test(programs COMMAND programs_test)
+
 # One program for each folder of the library that has tests.
 foreach(folder IN ITEMS base cache engine autograd ops nn train)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)

@@ -1,0 +1,95 @@
+#include <gmock/gmock.h>
+#include <kiln/random.h>
+#include <kiln/serialize.h>
+
+#include "idx_files.h"
+#include "process.h"
+
+namespace kiln {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class FashionMnist : public ::testing::Test {
+ protected:
+  FashionMnist() {
+    write_part("train", 300);
+    write_part("t10k", 50);
+  }
+
+  // Noise with a bright band, whose place gives the class. One file is gzipped and one is not.
+  void write_part(const std::string& part, int count) {
+    std::string images = idx_header(8, {count, 28, 28});
+    std::string labels = idx_header(8, {count});
+    for (int i = 0; i < count; ++i) {
+      labels += static_cast<char>(i % 10);
+      for (int pixel = 0; pixel < 784; ++pixel) {
+        images += static_cast<char>(noise.below(50) + (pixel / 78 == i % 10 ? 200 : 0));
+      }
+    }
+    write_gzipped(folder.path(part + "-images-idx3-ubyte.gz"), images);
+    folder.write(part + "-labels-idx1-ubyte", labels);
+  }
+
+  Outcome train(const std::string& out, std::vector<std::string> flags, const ProcessOptions& options = {}) const {
+    flags.insert(flags.begin(), {"fashion_mnist", "--data", folder.path(), "--out", folder.path(out)});
+    return run_program(flags, options);
+  }
+
+  void expect_failure(const std::vector<std::string>& flags, const std::string& message) const {
+    const Outcome outcome = train("run", flags);
+    EXPECT_EQ(outcome.status, 1) << message;
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+
+  ScratchFolder folder;
+  Generator noise;
+};
+
+TEST_F(FashionMnist, LearnsAndEndsWithTheSameBytesAfterKills) {
+  const Outcome whole = train("new/whole", {"--epochs", "8"});
+  ASSERT_EQ(whole.status, 0) << whole.err;
+  EXPECT_THAT(whole.out, ContainsRegex("\ntest accuracy (0\\.9[0-9]{3}|1\\.0000)\n$"));
+  const StateDict state = load(folder.path("new/whole/model.safetensors"));
+  EXPECT_EQ(state.size(), 16);
+  EXPECT_EQ(state.at("5.num_batches_tracked").item<int64_t>(), 24);
+  EXPECT_EQ(state.at("9.weight").shape(), Shape({128, 3136}));
+
+  const std::vector<std::string> resume{"--epochs", "8", "--resume"};
+  train("killed", resume, {.kill_at = "epoch 2/8  1/3"});
+  train("killed", resume, {.kill_at = "epoch 4/8  3/3"});  // About to write a checkpoint.
+  for (int again = 0; again < 2; ++again) {
+    const Outcome resumed = train("killed", resume);
+    EXPECT_EQ(resumed.status, 0) << resumed.err;
+    EXPECT_THAT(resumed.err, Not(HasSubstr("epoch 1/8")));
+    EXPECT_TRUE(folder.read("killed/model.safetensors") == folder.read("new/whole/model.safetensors"));
+  }
+}
+
+TEST_F(FashionMnist, DrawsABarOnATerminalWhateverTheLocale) {
+  setenv("LC_ALL", "xx_XX.UTF-8", 1);
+  const Outcome outcome = train("run", {"--epochs", "1"}, {.terminal = true});
+  unsetenv("LC_ALL");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, ContainsRegex("\repoch 1/1 \\[=+\\] 3/3  loss [0-9.]+"));
+}
+
+TEST_F(FashionMnist, ExplainsItsFailures) {
+  ASSERT_EQ(train("run", {"--epochs", "1"}).status, 0);
+  expect_failure({"--resume"}, "saved with --epochs 1, but this run has --epochs 2");
+  expect_failure({"--epochs", "1", "--seed", "5", "--resume"}, "saved with --seed 0, but this run has --seed 5");
+  expect_failure({"--epochs", "0"}, "--epochs");
+  expect_failure({"--fast"}, "--fast");
+  folder.write("t10k-labels-idx1-ubyte", idx_header(8, {50}) + std::string(50, 10));
+  expect_failure({}, "a label outside 0 to 9");
+  folder.write("t10k-labels-idx1-ubyte", idx_header(8, {1}) + '\1');
+  expect_failure({}, "have shapes [50, 28, 28] and [1]");
+  std::filesystem::remove(folder.path("train-labels-idx1-ubyte"));
+  expect_failure({}, "neither train-labels-idx1-ubyte nor");
+  EXPECT_THAT(run_program({"fashion_mnist", "--help"}).out, HasSubstr("--resume"));
+}
+
+}  // namespace
+}  // namespace kiln

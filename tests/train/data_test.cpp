@@ -1,0 +1,199 @@
+#include <kiln/kiln.h>
+
+#include <atomic>
+
+#include "expect_error.h"
+#include "idx_files.h"
+#include "parallel.h"
+#include "scratch_folder.h"
+
+namespace kiln {
+namespace {
+
+using namespace std::string_literals;
+using data::DataLoader;
+using ::testing::ElementsAre;
+using ::testing::ElementsAreArray;
+using ::testing::UnorderedElementsAreArray;
+
+TEST(Idx, ReadsEveryTypeGzippedOrNot) {
+  struct Case {
+    char type;
+    std::string bytes;
+    DType dtype;
+    std::vector<double> values;
+  };
+  const Case cases[] = {{0x08, "\x01\xff", DType::UInt8, {1, 255}},
+                        {0x09, "\x01\xff", DType::Int8, {1, -1}},
+                        {0x0b, "\x01\x02\xff\xfe", DType::Int64, {258, -2}},
+                        {0x0c, "\0\x01\0\0\xff\xff\xff\xfd"s, DType::Int64, {65536, -3}},
+                        {0x0d, "\x3f\xc0\0\0\xc0\0\0\0"s, DType::Float32, {1.5, -2}},
+                        {0x0e, "\x3f\xf8\0\0\0\0\0\0\xc0\0\0\0\0\0\0\0"s, DType::Float64, {1.5, -2}}};
+  const ScratchFolder folder;
+  for (const Case& expected : cases) {
+    const std::string bytes = idx_header(expected.type, {2, 1}) + expected.bytes;
+    // The name does not decide: browsers unpack downloads and keep the ".gz".
+    for (const std::string& path : {folder.write("plain.gz", bytes), write_gzipped(folder.path("packed"), bytes)}) {
+      const Tensor values = data::read_idx(path);
+      EXPECT_EQ(values.shape(), Shape({2, 1}));
+      EXPECT_EQ(values.dtype(), expected.dtype);
+      EXPECT_EQ(values.to_vector<double>(), expected.values);
+    }
+  }
+  EXPECT_EQ(data::read_idx(folder.write("none", idx_header(8, {0, 28}))).shape(), Shape({0, 28}));
+}
+
+TEST(Idx, NamesThePathAndTheFault) {
+  const ScratchFolder folder;
+  const std::string good = idx_header(8, {2, 3}) + "abcdef";
+  const std::pair<std::string, std::string> cases[] = {
+      {"", "it is cut short, with 0 of the 4 bytes of its header"},
+      {good.substr(0, 10), "it is cut short"},
+      {good.substr(0, 16), "it is cut short, with 4 of the 6 bytes of its values"},
+      {good + "g", "it holds more than the [2, 3] values"},
+      {"<html>", "it is not an IDX file"},
+      {idx_header(7, {}), "0x07 is not one of IDX's element types"},
+      {"\0\0\x08\x09"s, "it has 9 dimensions"},
+      {idx_header(8, Shape::filled(3, 0xffffffff)), "its shape [4294967295, 4294967295, 4294967295] takes more"}};
+  for (const auto& [bytes, message] : cases) {
+    EXPECT_ERROR(folder.path("bad: ") + message, data::read_idx(folder.write("bad", bytes)));
+    EXPECT_ERROR(folder.path("bad: ") + message, data::read_idx(write_gzipped(folder.path("bad"), bytes)));
+  }
+  EXPECT_ERROR("max_bytes, which is 5", data::read_idx(folder.write("good", good), {.max_bytes = 5}));
+  EXPECT_ERROR(folder.path("absent: No such file"), data::read_idx(folder.path("absent")));
+  EXPECT_ERROR(folder.path() + ": Is a directory", data::read_idx(folder.path()));
+
+  write_gzipped(folder.path("good.gz"), good);
+  std::string packed = folder.read("good.gz");
+  for (size_t length = 1; length < packed.size(); ++length) {
+    EXPECT_ERROR(folder.path("cut"), data::read_idx(folder.write("cut", packed.substr(0, length)))) << length;
+  }
+  packed[packed.size() - 6] ^= 1;
+  EXPECT_ERROR(folder.path("flipped: incorrect data check"), data::read_idx(folder.write("flipped", packed)));
+}
+
+struct Generated {
+  size_t count;
+  std::function<Tensor(int64_t)> make = [](int64_t) { return rand({1}); };
+
+  size_t size() const { return count; }
+  std::pair<Tensor, int64_t> get(int64_t index) const { return {make(index), index}; }
+};
+
+struct Seen {
+  std::vector<int64_t> order;
+  std::vector<float> noise;
+
+  bool operator==(const Seen&) const = default;
+};
+
+Seen one_epoch(DataLoader& loader) {
+  Seen seen;
+  for (auto [inputs, targets] : loader) {
+    for (const int64_t index : targets.to_vector<int64_t>()) seen.order.push_back(index);
+    for (const float value : inputs.to_vector()) seen.noise.push_back(value);
+  }
+  return seen;
+}
+
+TEST(DataLoader, StacksRowsIntoBatches) {
+  const Tensor inputs = randn({3, 5}).t();
+  DataLoader loader(data::TensorDataset(inputs, arange(5)), {.batch_size = 2});
+  EXPECT_EQ(loader.size(), 3);
+  for (auto [images, labels] : loader) {
+    const int64_t first = 2 * (loader.batch() - 1);
+    EXPECT_TRUE(equal(images, inputs.slice(0, first, first + 2)));
+    EXPECT_TRUE(equal(labels, arange(5).slice(0, first, first + 2)));
+  }
+  EXPECT_EQ(loader.epoch(), 1);
+
+  DataLoader whole_batches(Generated{5}, {.batch_size = 2, .drop_last = true});
+  EXPECT_THAT(one_epoch(whole_batches).order, ElementsAre(0, 1, 2, 3));
+  DataLoader nothing(Generated{0}, {.shuffle = true});
+  EXPECT_TRUE(one_epoch(nothing).order.empty());
+  DataLoader unlabelled(data::TensorDataset{inputs});
+  EXPECT_FALSE((*unlabelled.begin()).target.defined());
+}
+
+TEST(DataLoader, DependsOnTheSeedAlone) {
+  DataLoader reference(Generated{23}, {.batch_size = 4, .shuffle = true, .num_workers = 0, .seed = 7});
+  const uint64_t position = default_generator().position();
+  const Seen first = one_epoch(reference);
+  const Seen second = one_epoch(reference);
+  EXPECT_EQ(default_generator().position(), position);
+  EXPECT_THAT(first.order, UnorderedElementsAreArray(arange(23).to_vector<int64_t>()));
+  EXPECT_NE(first.order, second.order);
+  EXPECT_THAT(first.noise, ::testing::Not(UnorderedElementsAreArray(second.noise)));
+  EXPECT_NE(first.noise[0], first.noise[1]);
+
+  for (const int workers : {1, 4}) {
+    manual_seed(7);
+    DataLoader loader(Generated{23}, {.batch_size = 1 + workers, .shuffle = true, .num_workers = workers});
+    EXPECT_EQ(one_epoch(loader), first);
+    EXPECT_EQ(one_epoch(loader), second);
+  }
+  DataLoader other(Generated{23}, {.shuffle = true, .seed = 8});
+  EXPECT_NE(one_epoch(other).order, first.order);
+}
+
+TEST(DataLoader, ResumesFromEveryPosition) {
+  DataLoader loader(Generated{7}, {.batch_size = 2, .shuffle = true, .seed = UINT64_MAX});
+  loader.seek(3);
+  const Seen whole = one_epoch(loader);
+  loader.seek(3);
+  for ([[maybe_unused]] const auto& batch : loader) {
+    DataLoader resumed(Generated{7}, {.batch_size = 2, .shuffle = true});
+    resumed.load_state_dict(loader.state_dict());
+    const int64_t done = std::min<int64_t>(2 * loader.batch(), 7);
+    EXPECT_THAT(one_epoch(resumed).noise, ElementsAreArray(whole.noise.begin() + done, whole.noise.end()));
+    EXPECT_EQ(resumed.epoch(), 4);
+  }
+  EXPECT_ERROR("saved with batch_size = 2, but it is now 1",
+               DataLoader(Generated{7}).load_state_dict(loader.state_dict()));
+  EXPECT_ERROR("dataset_size = 7", DataLoader(Generated{8}).load_state_dict(loader.state_dict()));
+}
+
+TEST(DataLoader, ReadsLittleAheadAndStartsAfreshAfterABreak) {
+  std::atomic<int> calls = 0;
+  const auto counted = [&](int64_t) {
+    ++calls;
+    return tensor(available_threads() == 1 && !is_grad_enabled());
+  };
+  DataLoader loader(Generated{50, counted});
+  for (auto [kept_serial, index] : loader) {
+    EXPECT_TRUE(kept_serial.item<bool>());
+    EXPECT_ERROR("already running", loader.begin());
+    EXPECT_ERROR("inside a loop", loader.seek(0));
+    if (index.item<int64_t>() == 1) break;
+  }
+  EXPECT_LE(calls, 5);  // Two were used, two may wait and one may be in the making.
+  EXPECT_EQ(loader.epoch(), 1);
+  EXPECT_EQ(one_epoch(loader).order.size(), 50);
+}
+
+TEST(DataLoader, PassesAWorkersExceptionOnInItsTurn) {
+  const auto damaged = [](int64_t index) { return index == 5 ? throw std::out_of_range("damaged") : ones({1}); };
+  for (const int workers : {0, 1, 3}) {
+    DataLoader loader(Generated{40, damaged}, {.batch_size = 2, .num_workers = workers});
+    int batches = 0;
+    EXPECT_THROW(for ([[maybe_unused]] const auto& batch : loader)++ batches, std::out_of_range);
+    EXPECT_EQ(batches, 2);
+    EXPECT_TRUE((*loader.begin()).input.defined());
+  }
+}
+
+TEST(DataLoader, RefusesMistakes) {
+  DataLoader ragged(Generated{2, [](int64_t index) { return ones({index + 1}); }}, {.batch_size = 2});
+  EXPECT_ERROR("input of sample 0 is float32 of shape [1] and that of sample 1 is float32 of shape [2]",
+               ragged.begin());
+  EXPECT_ERROR("batch from 0 to 1", ragged.seek(0, 2));
+  EXPECT_ERROR("sample 0 is undefined", DataLoader(Generated{1, [](int64_t) { return Tensor(); }}).begin());
+  EXPECT_ERROR("no batch left", *DataLoader(Generated{0}).begin());
+  EXPECT_ERROR("batch_size must be positive", DataLoader(Generated{1}, {.batch_size = 0}));
+  EXPECT_ERROR("num_workers", DataLoader(Generated{1}, {.num_workers = -1}));
+  EXPECT_ERROR("prefetch_factor", DataLoader(Generated{1}, {.prefetch_factor = 0}));
+  EXPECT_ERROR("one target for each input", data::TensorDataset(ones({3, 2}), arange(2)));
+}
+
+}  // namespace
+}  // namespace kiln
