@@ -28,6 +28,7 @@ class IdxFile {
 
   /// Reaching the end is also what makes zlib verify the checksum.
   void expect_end(const Shape& shape) const {
+    gzclearerr(file_.get());  // Once zlib has seen the last byte of the file, it would not look for the checksum.
     char extra = 0;
     if (read_some(&extra, 1) != 0) refuse(fmt::format("it holds more than the {} values of its header", shape));
     int code = Z_OK;
