@@ -72,6 +72,16 @@ TEST(Idx, NamesThePathAndTheFault) {
   EXPECT_ERROR(folder.path("flipped: incorrect data check"), data::read_idx(folder.write("flipped", packed)));
 }
 
+TEST(Idx, ChecksTheEndOfAFileThatIsLargerThanZlibsBuffer) {
+  const ScratchFolder folder;
+  const std::string bytes = idx_header(8, {100000}) + std::string(100000, 7);
+  EXPECT_EQ(sum(data::read_idx(write_gzipped(folder.path("good"), bytes))).item<int64_t>(), 700000);
+  const std::string packed = folder.read("good");
+  for (size_t lost = 1; lost < 12; ++lost) {
+    EXPECT_ERROR("cut short", data::read_idx(folder.write("cut", packed.substr(0, packed.size() - lost)))) << lost;
+  }
+}
+
 struct Generated {
   size_t count;
   std::function<Tensor(int64_t)> make = [](int64_t) { return rand({1}); };

@@ -21,32 +21,34 @@ class IdxFile {
 
   [[noreturn]] void refuse(std::string_view cause) const { fail("read_idx: cannot read {}: {}", path_, cause); }
 
-  void read(void* to, size_t bytes, std::string_view part) const {
-    const size_t got = read_some(to, bytes);
+  void read(void* to, size_t bytes, std::string_view part) {
+    if (bytes == 0) return;
+    // The last byte alone: only a small read makes zlib look ahead, and so notice that the checksum is missing.
+    size_t got = read_some(to, bytes - 1);
+    got += read_some(static_cast<char*>(to) + got, 1);
     if (got != bytes) refuse(fmt::format("it is cut short, with {} of the {} bytes of its {}", got, bytes, part));
   }
 
   /// Reaching the end is also what makes zlib verify the checksum.
-  void expect_end(const Shape& shape) const {
-    gzclearerr(file_.get());  // Once zlib has seen the last byte of the file, it would not look for the checksum.
+  void expect_end(const Shape& shape) {
     char extra = 0;
     if (read_some(&extra, 1) != 0) refuse(fmt::format("it holds more than the {} values of its header", shape));
-    int code = Z_OK;
-    gzerror(file_.get(), &code);
-    if (code != Z_OK) refuse("it is cut short, before the end of its gzip stream");
+    if (cut_short_) refuse("it is cut short, before the end of its gzip stream");
   }
 
  private:
-  size_t read_some(void* to, size_t bytes) const {
+  size_t read_some(void* to, size_t bytes) {
     const size_t got = gzfread(to, 1, bytes, file_.get());
     int code = Z_OK;
     const char* message = gzerror(file_.get(), &code);
     if (code != Z_OK && code != Z_BUF_ERROR) fail("read_idx: cannot read {}", message);  // zlib starts with the path.
+    cut_short_ = cut_short_ || code == Z_BUF_ERROR;
     return got;
   }
 
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  bool cut_short_ = false;  ///< zlib forgets it at the next read.
 };
 
 template <class T>
@@ -58,7 +60,7 @@ T from_big_endian(const std::byte* from) {
 }
 
 template <class Stored, class T = Stored>
-Array read_values(const IdxFile& file, const Shape& shape, int64_t max_bytes) {
+Array read_values(IdxFile& file, const Shape& shape, int64_t max_bytes) {
   double bytes = sizeof(T);
   for (const int64_t size : shape) bytes *= static_cast<double>(std::max<int64_t>(size, 1));
   if (bytes > static_cast<double>(max_bytes)) {
@@ -82,7 +84,7 @@ Array read_values(const IdxFile& file, const Shape& shape, int64_t max_bytes) {
 }  // namespace
 
 Tensor read_idx(const std::string& path, const IdxOptions& options) {
-  const IdxFile file(path);
+  IdxFile file(path);
   std::array<uint8_t, 4> magic{};
   file.read(magic.data(), magic.size(), "header");
   if (magic[0] != 0 || magic[1] != 0) file.refuse("it is not an IDX file, which starts with two zero bytes");
