@@ -34,7 +34,8 @@ fi
 say "creating $folder with ${manager##*/}; this takes a few minutes, once"
 [[ -L $folder ]] || rm -f "$folder/kiln-stamp"
 rm -rf "$folder"
-# Older versions of conda and mamba have no --yes for this command.
-CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$manager" env create --quiet --prefix "$folder" --file "$specification" \
-  </dev/null || die "could not create $folder from $specification; the next ./run tries again"
+# The three managers agree on `create`, but not on how `env create` treats a file's channels.
+mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *\([^[:space:]#]*\).*/\1/p' "$specification")
+"$manager" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" ||
+  die "could not create $folder from $specification; the next ./run tries again"
 stamp >"$folder/kiln-stamp"

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -74,11 +75,14 @@ def compile_flags() -> dict[Path, tuple[str, ...]]:
 
 def tidy_checks(files: list[Path]) -> Iterator[Check]:
     flags = compile_flags()
-    groups: dict[tuple[Path, tuple[str, ...]], list[Path]] = {}
+    namesakes = Counter((file.name, flags.get(file)) for file in files)
+    groups: dict[tuple[str, tuple[str, ...]], list[Path]] = {}
     for file in files:
         # Highway includes a file of vector kernels again for each instruction set.
         if file in flags and "HWY_TARGET_INCLUDE" not in file.read_text():
-            groups.setdefault((file.parent, flags[file]), []).append(file)
+            # One operator's kernels share function names, so all reference.cpp go together, and all onednn.cpp.
+            kin = file.name if namesakes[file.name, flags[file]] > 1 else str(file.parent)
+            groups.setdefault((kin, flags[file]), []).append(file)
         else:
             yield partial(tidy, file)
     for (_, shared), group in groups.items():

@@ -26,7 +26,7 @@ constexpr size_t kAlignment = 64;
 // Small buffers, which often live long, come from the heap so that they do not split the mappings.
 constexpr size_t kSmallestPooled = 16384;
 
-size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+size_t align_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
 [[noreturn]] void out_of_memory(size_t bytes) {
   fail("out of memory: the system refused {} bytes ({:.1f} GiB)", bytes, static_cast<double>(bytes) / (1 << 30));
@@ -112,7 +112,7 @@ class Pool {
   }
 
   void map_segment(size_t least) {
-    const size_t bytes = std::max(kSegmentBytes, round_up(least, 2 * kMegabyte));
+    const size_t bytes = std::max(kSegmentBytes, align_up(least, 2 * kMegabyte));
     // The spare page at the end keeps gaps of different mappings apart, and catches vector loads past a buffer.
     void* start = mmap(nullptr, bytes + page_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) out_of_memory(least);
@@ -128,7 +128,7 @@ class Pool {
       const size_t dropped = std::min(gap.resident, stats_.idle_bytes - idle_bytes);
       if (dropped == 0) continue;
       const auto address = reinterpret_cast<uintptr_t>(start);
-      const size_t first = round_up(address + gap.resident - dropped, page_) - address;
+      const size_t first = align_up(address + gap.resident - dropped, page_) - address;
       const size_t last = (address + gap.bytes) / page_ * page_ - address;
       if (first < last) madvise(start + first, last - first, MADV_DONTNEED);
       gap.resident -= dropped;
@@ -154,7 +154,7 @@ Pool& the_pool() {
 
 // A spare cache line after each buffer is AddressSanitizer's guard zone. It also keeps buffers whose sizes are powers
 // of two from competing for the same cache sets.
-size_t footprint(size_t bytes) { return round_up(bytes, kAlignment) + kAlignment; }
+size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + kAlignment; }
 
 }  // namespace
 

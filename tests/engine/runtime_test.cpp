@@ -33,8 +33,8 @@ class Runtime : public testing::Test {
 TEST_F(Runtime, PoolReusesMemoryAtAnySize) {
   pool::release();
   const size_t used = pool::stats().used_bytes;
-  std::vector<Buffer> parts;
-  for (int i = 0; i < 4; ++i) parts.emplace_back(kMegabyte);
+  std::vector<Buffer> parts(4);
+  for (Buffer& part : parts) part = Buffer(kMegabyte);
   const std::byte* start = parts[0].data();
   EXPECT_GE(pool::stats().used_bytes, used + (4 * kMegabyte));
   for (const size_t i : {1, 3, 0, 2}) parts[i] = {};
