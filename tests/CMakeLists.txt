@@ -39,3 +39,16 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
     kiln_test(${folder} COMMAND ${folder}_test)
   endif()
 endforeach()
+
+# PyTorch's results, on every kind of kernel.
+add_library(parity_runner OBJECT parity/call.cpp parity/operators.cpp parity/runner.cpp)
+target_link_libraries(parity_runner PUBLIC kiln::kiln kiln_internals nlohmann_json::nlohmann_json)
+kiln_compile_options(parity_runner)
+target_compile_options(parity_runner PRIVATE -O0)
+kiln_test_program(kiln_parity SOURCES parity/main.cpp USES parity_runner)
+kiln_test_program(parity_test SOURCES parity/runner_test.cpp USES parity_runner GTest::gmock GTest::gtest_main)
+kiln_test(parity.runner COMMAND parity_test)
+foreach(cases IN ITEMS core)
+  kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
+            ALSO sse41 reference unfused)
+endforeach()

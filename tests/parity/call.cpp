@@ -1,0 +1,82 @@
+#include "call.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "require.h"
+
+namespace kiln::parity {
+namespace {
+
+using nlohmann::json;
+
+template <class T>
+bool convert(const std::string& name, const json* given, bool (json::*has_type)() const, const char* type, T& value) {
+  if (given == nullptr) return false;
+  require((given->*has_type)(), "the attribute {} must be {}, but is {}", name, type, given->dump());
+  given->get_to(value);
+  return true;
+}
+
+}  // namespace
+
+void Call::missing(const std::string& what) { fail("the {} is missing", what); }
+
+const json* Call::attribute(const std::string& name) {
+  known_attributes_.insert(name);
+  const auto found = attributes_->find(name);
+  return found == attributes_->end() || found->is_null() ? nullptr : &*found;
+}
+
+Tensor Call::tensor(const std::string& name) {
+  if (!tensors_.contains(name)) missing("tensor input." + name);
+  return optional(name);
+}
+
+Tensor Call::optional(const std::string& name) {
+  require(attribute(name) == nullptr, "{} must be a tensor or null, but is an attribute", name);
+  known_tensors_.insert(name);
+  return tensors_.contains(name) ? tensors_[name] : Tensor();
+}
+
+bool Call::read(const std::string& name, bool& value) {
+  return convert(name, attribute(name), &json::is_boolean, "true or false", value);
+}
+
+bool Call::read(const std::string& name, int64_t& value) {
+  return convert(name, attribute(name), &json::is_number_integer, "a whole number", value);
+}
+
+bool Call::read(const std::string& name, double& value) {
+  return convert(name, attribute(name), &json::is_number, "a number", value);
+}
+
+bool Call::read(const std::string& name, std::string& value) {
+  return convert(name, attribute(name), &json::is_string, "a string", value);
+}
+
+bool Call::read(const std::string& name, IntOrList& value) {
+  const json* given = attribute(name);
+  if (given == nullptr) return false;
+  const json list = given->is_array() ? *given : json::array({*given});
+  require(std::all_of(list.begin(), list.end(), std::mem_fn(&json::is_number_integer)),
+          "the attribute {} must be a whole number or a list of them, but is {}", name, given->dump());
+  value = Shape(list.get<std::vector<int64_t>>());
+  return true;
+}
+
+bool Call::read(const std::string& name, Padding& value) {
+  const json* given = attribute(name);
+  if (given == nullptr) return false;
+  value = given->is_string() ? Padding(get<std::string>(name).c_str()) : Padding(get<IntOrList>(name));
+  return true;
+}
+
+void Call::check_all_known() const {
+  for (const auto& [name, tensor] : tensors_) require(known_tensors_.contains(name), "unknown tensor input.{}", name);
+  for (const auto& [name, value] : attributes_->items()) {
+    require(known_attributes_.contains(name), "unknown attribute {}", name);
+  }
+}
+
+}  // namespace kiln::parity

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <kiln/ops/convolution.h>
+#include <kiln/serialize.h>
+
+#include <functional>
+#include <nlohmann/json_fwd.hpp>
+#include <set>
+
+namespace kiln::parity {
+
+/// The arguments of one call. It remembers which ones were asked for, so that none is silently ignored.
+class Call {
+ public:
+  Call(StateDict tensors, const nlohmann::json& attributes) : tensors_(std::move(tensors)), attributes_(&attributes) {}
+
+  Tensor input() { return tensor("input"); }
+  Tensor tensor(const std::string& name);
+  /// Undefined if the case has none.
+  Tensor optional(const std::string& name);
+
+  /// These leave `value` as it is if the attribute is absent or null. They return whether it is given.
+  bool read(const std::string& name, bool& value);
+  bool read(const std::string& name, int64_t& value);
+  bool read(const std::string& name, double& value);
+  bool read(const std::string& name, std::string& value);
+  bool read(const std::string& name, IntOrList& value);
+  bool read(const std::string& name, Padding& value);
+
+  template <class T>
+  T get(const std::string& name, T fallback) {
+    read(name, fallback);
+    return fallback;
+  }
+  template <class T>
+  T get(const std::string& name) {
+    T value{};
+    if (!read(name, value)) missing("attribute " + name);
+    return value;
+  }
+
+  /// Throws if the case has an argument that nothing asked for.
+  void check_all_known() const;
+
+ private:
+  [[noreturn]] static void missing(const std::string& what);
+  const nlohmann::json* attribute(const std::string& name);
+
+  StateDict tensors_;
+  const nlohmann::json* attributes_;
+  std::set<std::string> known_tensors_;
+  std::set<std::string> known_attributes_;
+};
+
+using Operator = std::function<Tensor(Call&)>;
+
+/// By PyTorch's names.
+const std::map<std::string, Operator>& operators();
+
+}  // namespace kiln::parity

@@ -1,0 +1,108 @@
+#include "runner.h"
+
+#include <kiln/ops/creation.h>
+
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <ostream>
+
+#include "call.h"
+#include "shapes.h"
+
+namespace kiln::parity {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+
+constexpr int kMostNesting = 4;
+
+void compare(const std::string& name, const Tensor& actual, const Tensor& expected) {
+  require(actual.shape() == expected.shape(), "{} has shape {}, not {}", name, actual.shape(), expected.shape());
+  const auto got = actual.to_vector<double>();
+  const auto wanted = expected.to_vector<double>();
+  double largest = 0;
+  for (const double value : wanted) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+  const double tolerance = (1e-4 * largest) + 1e-5;
+  for (size_t i = 0; i < got.size(); ++i) {
+    const bool same = got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]));
+    require(same || std::abs(got[i] - wanted[i]) <= tolerance,
+            "{} has {:.7g} at element {}, not {:.7g} (the tolerance is {:.2g})", name, got[i], i, wanted[i], tolerance);
+  }
+}
+
+/// Removes the tensors whose names start with `prefix`, and returns them under the rest of their names.
+StateDict extract(StateDict& tensors, const std::string& prefix) {
+  StateDict found;
+  std::erase_if(tensors, [&](const auto& item) {
+    return item.first.starts_with(prefix) && found.emplace(item.first.substr(prefix.size()), item.second).second;
+  });
+  return found;
+}
+
+json parse_attributes(const std::string& text) {
+  json attributes = json::parse(text, [](int depth, json::parse_event_t, const json&) {
+    require(depth <= kMostNesting, "attrs is nested deeper than the limit of {} levels", kMostNesting);
+    return true;
+  });
+  require(attributes.is_object(), "attrs must be a JSON object, but is {}", text);
+  return attributes;
+}
+
+}  // namespace
+
+void run_case(const std::string& path) {
+  Metadata metadata = load_metadata(path);
+  require(metadata.contains("op"), "the metadata names no op");
+  const auto row = operators().find(metadata["op"]);
+  require(row != operators().end(), "unknown operator {}", metadata["op"]);
+  const json attributes = parse_attributes(metadata.try_emplace("attrs", "{}").first->second);
+
+  StateDict rest = load(path);
+  const StateDict inputs = extract(rest, "input.");
+  const StateDict gradients = extract(rest, "grad.");
+  const StateDict updated = extract(rest, "after.");
+  for (const auto& [name, tensor] : rest) require(name == "output" || name == "grad_output", "unknown tensor {}", name);
+  for (const auto& [name, tensor] : updated) require(inputs.contains(name), "unknown tensor after.{}", name);
+  for (const auto& [name, tensor] : gradients) {
+    require(inputs.contains(name), "unknown tensor grad.{}", name);
+    inputs.at(name).requires_grad_();
+  }
+  require(rest.contains("output"), "the tensor output is missing");
+  require(gradients.empty() || rest.contains("grad_output"), "the tensor grad_output is missing");
+
+  Call call(inputs, attributes);
+  const Tensor output = row->second(call);
+  call.check_all_known();
+  compare("output", output, rest["output"]);
+  if (!gradients.empty()) output.backward(rest["grad_output"]);
+  for (const auto& [name, expected] : gradients) {
+    const Tensor& input = inputs.at(name);
+    compare("grad." + name, input.grad().defined() ? input.grad() : zeros(input.shape()), expected);
+  }
+  for (const auto& [name, expected] : updated) compare("after." + name, inputs.at(name), expected);
+}
+
+bool run_folder(const std::string& folder, std::ostream& report) {
+  std::error_code error;
+  std::set<fs::path> cases;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    if (entry.path().extension() == ".safetensors") cases.insert(entry.path());
+  }
+  require(!error, "cannot read the folder {}: {}", folder, error.message());
+  require(!cases.empty(), "the folder {} holds no .safetensors files", folder);
+  size_t failed = 0;
+  for (const fs::path& path : cases) {
+    try {
+      run_case(path);
+    } catch (const std::exception& failure) {
+      report << fmt::format("FAILED {}: {}\n", path.filename().string(), failure.what()) << std::flush;
+      ++failed;
+    }
+  }
+  report << fmt::format("{} passed, {} failed\n", cases.size() - failed, failed);
+  return failed == 0;
+}
+
+}  // namespace kiln::parity
