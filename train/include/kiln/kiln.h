@@ -7,6 +7,7 @@
 #include <kiln/checkpoint.h>
 #include <kiln/data.h>
 #include <kiln/error.h>
+#include <kiln/gradcheck.h>
 #include <kiln/nn.h>
 #include <kiln/ops.h>
 #include <kiln/optim.h>
