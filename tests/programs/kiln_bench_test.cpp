@@ -29,7 +29,14 @@ TEST(KilnBench, PrintsOneLineOfJson) {
   for (const char* name : {"hits", "misses", "evictions", "largest"}) {
     EXPECT_TRUE(report.at("cache").at(name).is_number_integer()) << name;
   }
-  EXPECT_EQ(bench({"lenet", "--seconds", "0"}).at("cache").at("misses"), report.at("cache").at("misses"));
+}
+
+TEST(KilnBench, MoreStepsCreateNoMorePrimitives) {
+  setenv("KILN_NUM_THREADS", "1", 1);  // Threads that ask for one new primitive together each count a miss.
+  const nlohmann::json few = bench({"lenet", "--steps", "1"});
+  const nlohmann::json more = bench({"lenet", "--seconds", "0"});
+  unsetenv("KILN_NUM_THREADS");
+  EXPECT_EQ(more.at("cache").at("misses"), few.at("cache").at("misses"));
 }
 
 TEST(KilnBench, StartsFromAFileAndSavesTheResult) {
