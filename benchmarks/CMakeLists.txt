@@ -4,3 +4,5 @@ target_link_libraries(kiln_workloads PUBLIC kiln::kiln)
 kiln_compile_options(kiln_workloads)
 
 kiln_program(kiln_bench SOURCES kiln_bench.cpp USES kiln_workloads CLI11::CLI11 nlohmann_json::nlohmann_json)
+kiln_program(fma_peak SOURCES fma_peak.cpp USES kiln_internals hwy::hwy)
+target_include_directories(fma_peak PRIVATE .)

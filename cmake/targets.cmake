@@ -18,7 +18,7 @@ function(kiln_layer name)
   set_target_properties(kiln_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
   target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/src)
   target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
-  target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno)
+  target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno -fno-trapping-math)
   kiln_compile_options(kiln_${name})
 endfunction()
 

@@ -31,8 +31,18 @@ std::byte* Storage::make_plain() {
 
 void Storage::run_pending() {
   const cache::ResumedScope scope(pending_->shape_tag());
-  const Array result = pending_->run(pending_.use_count() == 1);
-  Storage& source = *result.storage;
+  take_plain(*pending_->run(pending_.use_count() == 1).storage);
+}
+
+void Storage::resolve(Storage& result) {
+  const std::scoped_lock lock(mutex_);
+  if (!pending_) return;
+  take_plain(result);
+  plain_ = plain_buffer_.data();
+  plain_is_current_ = true;
+}
+
+void Storage::take_plain(Storage& source) {
   source.read();
   plain_buffer_ = std::move(source.plain_buffer_);
   source.plain_is_current_ = false;

@@ -46,6 +46,8 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   /// The computation that has not run yet, if any.
   std::shared_ptr<Pending> pending();
 
+  /// Takes the plain form of `result` in place of running the pending computation, unless that has run by now.
+  void resolve(Storage& result);
   /// Moves the plain form into a new storage, which no pending computation reads, and leaves this one uninitialized.
   std::shared_ptr<Storage> surrender();
 
@@ -59,6 +61,7 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
  private:
   std::byte* make_plain();
   void run_pending();
+  void take_plain(Storage& source);
   void add_reader(std::weak_ptr<Storage> reader);
   void begin_write();
 

@@ -3,7 +3,7 @@
 #include "activation/activation.h"
 #include "array_math.h"
 #include "fusion/chain.h"
-#include "fusion/clamp_gradient.h"
+#include "fusion/gradients.h"
 #include "kernels/arguments.h"
 #include "recorder.h"
 
@@ -38,7 +38,8 @@ Tensor apply(const char* op, Tensor input, const Activation& activation) {
   Array x = to_dense(take(op, std::move(input)));
   require_floating(op, x);
   const bool keeps_input = saves_input(activation, x);
-  if (keeps_input) record.save({x});
+  // PyTorch keeps a clamp's output, so its input may still be written to.
+  if (keeps_input && record.active()) record.save({activation.is_clamp() ? fusion::snapshot(x) : x});
   const bool fused = fusion::can_extend(x, fusion::Stage::Activation);
   Array y = fused ? fusion::extend(x, {.activation = activation}) : reuse(x);
   if (!fused) activate(activation, x, y);

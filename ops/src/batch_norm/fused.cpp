@@ -1,11 +1,10 @@
 #include <cmath>
 
-#include "array_math.h"
 #include "batch_norm/kernels.h"
 #include "fusion/chain.h"
-#include "fusion/clamp_gradient.h"
-#include "kernels/arguments.h"
-#include "kernels/channelwise.h"
+#include "fusion/gradients.h"
+#include "parallel.h"
+#include "profile.h"
 
 namespace kiln::batch_norm_kernels {
 namespace {
@@ -26,7 +25,7 @@ Array inverse_deviation(const Problem& problem) {
 
 Array forward(const Problem& problem) {
   if (problem.training) {
-    const auto [mean, variance] = channelwise::moments(problem.x);
+    const auto [mean, variance] = fusion::moments_of(problem.x);
     std::ranges::copy(mean, problem.mean.write<float>());
     std::ranges::copy(variance, problem.variance.write<float>());
   }
@@ -40,19 +39,29 @@ Array forward(const Problem& problem) {
   return fusion::extend(problem.x, {per_channel(problem.channels(), scale), per_channel(problem.channels(), shift)});
 }
 
+channelwise::Sums gradient_sums(const fusion::NormGradient& recipe) {
+  const channelwise::GradientTerms terms = recipe.terms();
+  const profile::Span span({"batch_norm", "backward", "kiln:sums"}, recipe.x.shape);
+  const int64_t channels = recipe.x.shape[1];
+  const Partition partition(recipe.x.numel() / channels, kGrain / channels);
+  std::vector<channelwise::Sums> parts(partition.parts());
+  partition.run([&](int64_t part, int64_t begin, int64_t end) {
+    channelwise::Totals totals(channels);
+    terms.add_sums(begin * channels, (end - begin) * channels, totals);
+    parts[part] = totals.result();
+  });
+  channelwise::Sums& sums = parts.front();
+  for (const channelwise::Sums& part : std::span(parts).subspan(1)) {
+    std::ranges::transform(sums.first, part.first, sums.first.begin(), std::plus());
+    std::ranges::transform(sums.second, part.second, sums.second.begin(), std::plus());
+  }
+  return sums;
+}
+
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   const int64_t channels = problem.channels();
-  auto [dy, clamp_scale, clamp_shift, clamp] = fusion::unwrap(std::move(gradient), problem.x);
-  dy = to_channels_last(dy);
-  const auto* mean = problem.mean.read<float>();
-  // Without bounds, any scale and shift will do.
-  const channelwise::Gradient terms{problem.x.read<float>(),
-                                    dy.read<float>(),
-                                    mean,
-                                    clamp_scale.defined() ? clamp_scale.read<float>() : mean,
-                                    clamp_shift.defined() ? clamp_shift.read<float>() : mean,
-                                    clamp};
-  const channelwise::Sums sums = channelwise::gradient_sums(dy.shape, terms);
+  fusion::NormGradient recipe = fusion::unwrap(std::move(gradient), problem.x, problem.mean);
+  const channelwise::Sums sums = gradient_sums(recipe);
   const Array inverse_array = inverse_deviation(problem);
   const auto* inverse = inverse_array.read<float>();
   Gradients result{.weight = per_channel(channels, [&](int64_t c) { return sums.second[c] * inverse[c]; }),
@@ -65,13 +74,11 @@ Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   const auto through_batch = [&](int64_t c, double sum) {
     return problem.training ? -scale(c) * sum / static_cast<double>(problem.pixels()) : 0;
   };
-  const Array of_g = per_channel(channels, scale);
-  const Array of_d =
-      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c] * inverse[c]); });
-  const Array constant = per_channel(channels, [&](int64_t c) { return through_batch(c, sums.first[c]); });
-  result.input = reuse(dy);
-  channelwise::input_gradient(dy.shape, terms, of_g.read<float>(), of_d.read<float>(), constant.read<float>(),
-                              result.input.write<float>());
+  recipe.factors = {
+      per_channel(channels, scale),
+      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c] * inverse[c]); }),
+      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.first[c]); })};
+  result.input = fusion::defer(std::move(recipe));
   return result;
 }
 

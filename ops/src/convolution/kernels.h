@@ -3,19 +3,41 @@
 #include "convolution/geometry.h"
 #include "fusion/epilogue.h"
 
-/// The ways to run a convolution's three passes. Activations are channels-last.
+/// The ways to run a convolution. Activations are channels-last.
 namespace kiln::conv {
+
+struct Gradients {
+  Array input;
+  Array weight;
+};
 
 struct Kernel {
   /// `bias` is contiguous or undefined.
   Array (*forward)(const ConvGeometry&, const Array& x, const Array& weight, const Array& bias,
                    const fusion::Epilogue&);
-  Array (*input_gradient)(const ConvGeometry&, const Array& dy, const Array& weight);
-  Array (*weight_gradient)(const ConvGeometry&, const Array& x, const Array& dy);
+  /// Gives the weight's gradient if `x` is defined, and the input's if `weight` is.
+  Gradients (*backward)(const ConvGeometry&, const Array& x, const Array& weight, const Array& dy);
 };
+
+/// The backward of a kernel that has a pass for each gradient.
+template <auto InputGradient, auto WeightGradient>
+Gradients one_by_one(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
+  return {weight.defined() ? InputGradient(g, dy, weight) : Array(), x.defined() ? WeightGradient(g, x, dy) : Array()};
+}
 
 extern const Kernel kReference;
 extern const Kernel kOneDnn;
+
+// Kiln's own kernels, for 2D. Each reads a pending batch norm piece by piece, and runs its epilogue in the cache.
+
+/// 1x1, with stride 1, no padding and one group.
+extern const Kernel kPointwise;
+/// One group for each channel, without dilation.
+extern const Kernel kDepthwise;
+/// One group, without dilation. It takes a whole kernel row in one step, which suits few channels.
+extern const Kernel kThin;
+/// 3x3 or 5x5, with stride 1, less padding than kernel, and groups whose channels fill whole vectors.
+extern const Kernel kWinograd;
 
 /// Depends on nothing but the geometry, the settings and the CPU's vector width, so it is the same from run to run.
 const Kernel& choose(const ConvGeometry& geometry, const Array& x);

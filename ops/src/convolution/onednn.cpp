@@ -165,6 +165,6 @@ Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
 
 }  // namespace
 
-const Kernel kOneDnn{forward, input_gradient, weight_gradient};
+const Kernel kOneDnn{forward, one_by_one<input_gradient, weight_gradient>};
 
 }  // namespace kiln::conv

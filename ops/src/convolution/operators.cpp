@@ -65,9 +65,11 @@ Tensor convolve(const char* op, const ConvGeometry& g, Tensor input, const Tenso
     const Array dy = to_channels_last(std::exchange(pass.grad(), {}));
     if (pass.needs(2))
       pass.set(2, sum_to(dy, join({g.out_channels}, Shape::filled(g.rank, 1))).reshape({g.out_channels}));
-    // The weights first: that frees the input before its gradient takes memory.
-    if (pass.needs(1)) pass.set(1, kernel->weight_gradient(g, pass.take_saved(0), dy));
-    if (pass.needs(0)) pass.set(0, corner(kernel->input_gradient(g, dy, pass.saved(1)), given));
+    if (!pass.needs(0) && !pass.needs(1)) return;
+    auto [dx, dw] =
+        kernel->backward(g, pass.needs(1) ? pass.saved(0) : Array(), pass.needs(0) ? pass.saved(1) : Array(), dy);
+    pass.set(0, corner(dx, given));
+    pass.set(1, std::move(dw));
   });
 }
 

@@ -135,6 +135,6 @@ Array input_gradient(const ConvGeometry& g, const Array& dy, const Array& weight
 
 }  // namespace
 
-const Kernel kReference{forward, input_gradient, weight_gradient};
+const Kernel kReference{forward, one_by_one<input_gradient, weight_gradient>};
 
 }  // namespace kiln::conv

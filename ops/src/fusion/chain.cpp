@@ -2,6 +2,7 @@
 
 #include <kiln/settings.h>
 
+#include "array_math.h"
 #include "fusion/residual.h"
 #include "kernels/arguments.h"
 #include "pending.h"
@@ -93,7 +94,9 @@ bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(i
 
 Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer) {
   // Chains stay short, so running one never recurses far.
-  for (const Array& input : inputs) input.materialize();
+  for (const Array& input : inputs) {
+    if (input.defined() && !is_cheap_to_read(input)) input.materialize();
+  }
   return deferred(shape, strides, std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer)));
 }
 
@@ -107,8 +110,13 @@ Array extend(const Array& x, Epilogue step) {
   return deferred(x.shape, x.strides, std::make_shared<Link>(x, std::move(step)));
 }
 
+Array snapshot(const Array& x) {
+  auto pending = x.storage->pending();  // Null if another thread has just run it.
+  return pending ? deferred(x.shape, x.strides, std::move(pending)) : clone(x);
+}
+
 Array extend_in_place(const Array& x, Epilogue step) {
-  Array before = deferred(x.shape, x.strides, x.storage->pending());
+  Array before = snapshot(x);
   x.storage->defer(std::make_shared<Link>(before, std::move(step)));
   return before;
 }
@@ -125,6 +133,21 @@ Recipe affine_recipe(const Array& x) {
 bool is_pending_affine(const Array& x) {
   const auto pass = pass_of(x);
   return pass && pass->is_cheap();
+}
+
+bool is_cheap_to_read(const Array& x) {
+  const auto [source, epilogue] = affine_recipe(x);
+  return epilogue.scale.defined() && !source.storage->pending();
+}
+
+channelwise::Sums moments_of(const Array& x) {
+  channelwise::Moments moments(x.shape[1]);
+  if (const auto head = pass_of<Head>(x)) {
+    x.storage->resolve(*head->run_with({.moments = &moments}, false).storage);
+  } else {
+    apply({.moments = &moments}, x);
+  }
+  return moments.result();
 }
 
 Array defer_add(const Array& a, const Array& b) {

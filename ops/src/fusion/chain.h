@@ -21,7 +21,9 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
 bool can_extend(const Array& x, Stage stage);
 /// `step`, which has one stage, applied to a dense `x` and left pending.
 Array extend(const Array& x, Epilogue step);
-/// The same in place, after `can_extend`. Returns the values that `x` had before.
+/// The values that a pending `x` has now, in a pending array that a later write to `x` leaves alone.
+Array snapshot(const Array& x);
+/// `extend` in place, after `can_extend`. Returns the values that `x` had before.
 Array extend_in_place(const Array& x, Epilogue step);
 
 /// `x` as an epilogue on `source`, for a consumer that can apply it as it reads.
@@ -32,5 +34,10 @@ struct Recipe {
 /// Has an empty epilogue unless `x` is a pending batch norm, with at most a clamp after it.
 Recipe affine_recipe(const Array& x);
 bool is_pending_affine(const Array& x);
+/// Whether `x` has such a recipe on values that are in memory, so that there is no need to run it.
+bool is_cheap_to_read(const Array& x);
+
+/// The mean and biased variance of each channel of `x`. If that is pending, they are gathered as it is written.
+channelwise::Sums moments_of(const Array& x);
 
 }  // namespace kiln::fusion

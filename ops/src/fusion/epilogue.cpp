@@ -1,7 +1,8 @@
 #include "fusion/epilogue.h"
 
 #include "kernels/arguments.h"
-#include "kernels/channelwise.h"
+#include "parallel.h"
+#include "profile.h"
 
 namespace kiln::fusion {
 
@@ -19,16 +20,63 @@ Epilogue Epilogue::then(const Epilogue& later) const {
 }
 
 Array apply(const Epilogue& epilogue, Array x) {
-  const Activation& activation = epilogue.activation;
-  if (epilogue.scale.defined() || epilogue.residual.defined() || activation.is_clamp()) {
-    Array y = reuse(x);
-    channelwise::scale_add_clamp(x, epilogue.scale, epilogue.shift, epilogue.residual, activation.clamp(), y);
-    x = std::move(y);
+  const bool writes = epilogue.last_stage() != Stage::Source;
+  if (!writes && epilogue.moments == nullptr) return x;
+  x.materialize();
+  Array y = writes ? reuse(x) : x;
+  if (epilogue.scale.defined() || epilogue.residual.defined() || epilogue.activation.is_clamp() || !writes) {
+    const bool is_norm = epilogue.scale.defined() || !writes;
+    const profile::Span span(
+        {is_norm ? "batch_norm" : "activation", "forward", writes ? "kiln:fused" : "kiln:statistics"}, x.shape);
+    PixelWriter writer(std::move(y), {}, epilogue, x);
+    writer.all_written();
+    return std::move(writer).finish();
   }
-  if (activation.is_none() || activation.is_clamp()) return x;
-  Array y = reuse(x);
-  activate(activation, x, y);
+  activate(epilogue.activation, x, y);
   return y;
+}
+
+PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x)
+    : result_(std::move(result)), epilogue_(epilogue), residual_(epilogue.residual.read<float>()), x_(x.read<float>()) {
+  // With no value for each channel, any dense array will do.
+  channels_ = x.defined() && !epilogue.scale.defined() && epilogue.moments == nullptr ? 1 : result_.shape[1];
+  const bool only_reads = x.defined() && epilogue.last_stage() == Stage::Source;
+  data_ = only_reads ? nullptr : result_.write<float>();
+  if (x_ == nullptr) x_ = data_;
+  const auto* scale = epilogue.scale.read<float>();
+  const auto* shift = epilogue.shift.read<float>();
+  std::vector<float> with_bias;
+  if (const auto* values = bias.read<float>()) {
+    with_bias.resize(2 * channels_);
+    for (int64_t c = 0; c < channels_; ++c) {
+      with_bias[c] = scale == nullptr ? 1 : scale[c];
+      with_bias[channels_ + c] = scale == nullptr ? values[c] : (values[c] * scale[c]) + shift[c];
+    }
+    scale = with_bias.data();
+    shift = scale + channels_;
+  }
+  if (scale != nullptr || residual_ != nullptr || epilogue.activation.is_clamp()) {
+    step_.emplace(channels_, scale, shift, epilogue.activation.clamp());
+  }
+}
+
+void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels) const {
+  const int64_t first = first_pixel * channels_;
+  if (step_)
+    (*step_)(x_ + first, residual_ == nullptr ? nullptr : residual_ + first, data_ + first, pixels * channels_);
+  if (epilogue_.moments != nullptr) epilogue_.moments->add(part, x_ + first, pixels * channels_);
+}
+
+void PixelWriter::all_written() const {
+  Partition(result_.numel() / channels_, kGrain / channels_).run([&](int64_t part, int64_t begin, int64_t end) {
+    written(part, begin, end - begin);
+  });
+}
+
+Array PixelWriter::finish() && {
+  const Activation& activation = epilogue_.activation;
+  if (!activation.is_none() && !activation.is_clamp()) activate(activation, result_, result_);
+  return std::move(result_);
 }
 
 PostOps::PostOps(const Epilogue& epilogue) : rest(epilogue) {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <optional>
+
 #include "activation/activation.h"
 #include "array.h"
+#include "kernels/channelwise.h"
 
 namespace kiln::fusion {
 
@@ -14,6 +17,7 @@ struct Epilogue {
   Array shift;
   Array residual;  ///< With the shape and strides of x.
   Activation activation;
+  channelwise::Moments* moments = nullptr;  ///< Is shown the result. Only without the other parts.
 
   Stage last_stage() const;
   /// This one, followed by `later`, whose stages all come after its own.
@@ -22,6 +26,29 @@ struct Epilogue {
 
 /// Runs an epilogue on a dense float32 array, in place if that is disposable.
 Array apply(const Epilogue& epilogue, Array x);
+
+/// Adds a bias and runs an epilogue on a kernel's channels-last result, piece by piece while that is in the cache.
+class PixelWriter {
+ public:
+  /// Without an `x`, the epilogue's input is the result itself.
+  PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x = {});
+
+  float* data() const { return data_; }
+  /// Every pixel must pass through here once. `part` is that of the caller's Partition.
+  void written(int64_t part, int64_t first_pixel, int64_t pixels) const;
+  /// Passes all of them, on all threads.
+  void all_written() const;
+  Array finish() &&;
+
+ private:
+  Array result_;
+  int64_t channels_;
+  Epilogue epilogue_;
+  const float* residual_;
+  const float* x_;
+  float* data_;
+  std::optional<channelwise::ScaleAddClamp> step_;
+};
 
 /// An epilogue cut where a oneDNN primitive's post-ops end.
 struct PostOps {

@@ -1,9 +1,10 @@
 #include "kernels/channelwise.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "parallel.h"
-#include "profile.h"
 #include "simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -71,13 +72,13 @@ void moment_rows(int64_t count, int64_t width, const float* x, const float* pivo
            });
 }
 
-struct GradientTerms {
+struct Terms {
   Vector g;
   Vector d;
 };
 
 template <class Lanes>
-HWY_INLINE GradientTerms terms_of(const Gradient& in, const Bounds& bounds, Lanes lanes, int64_t i, int64_t column) {
+HWY_INLINE Terms terms_of(const Gradient& in, const Bounds& bounds, Lanes lanes, int64_t i, int64_t column) {
   const Vector x = lanes.load(in.x + i);
   const Vector unclamped = hn::MulAdd(x, lanes.load(in.scale + column), lanes.load(in.shift + column));
   return {bounds.pass(lanes.load(in.dy + i), unclamped), hn::Sub(x, lanes.load(in.mean + column))};
@@ -118,148 +119,136 @@ HWY_EXPORT(input_gradient_rows);
 namespace channelwise {
 namespace {
 
-/// An array cut into rows of whole pixels that are long enough for vectors, however few its channels.
-class Rows {
- public:
-  Rows(int64_t count, int64_t channels) : count_(count), channels_(channels), width_(channels) {
-    constexpr int64_t kLong = 128;
-    constexpr int64_t kWidestVector = 16;
-    if (channels < kLong) width_ = round_up(kLong, std::lcm(channels, kWidestVector));
-  }
+int64_t row_width(int64_t channels) {
+  constexpr int64_t kLong = 128;
+  constexpr int64_t kWidestVector = 16;
+  return channels >= kLong ? channels : round_up(kLong, std::lcm(channels, kWidestVector));
+}
 
-  int64_t width() const { return width_; }
-
-  /// A value for each channel, repeated to fill a row for as long as this object lives. Null stays null.
-  const float* repeated(const float* values) {
-    if (values == nullptr || width_ == channels_) return values;
-    auto* row = rows_.emplace_back(Buffer::floats(width_)).data<float>();
-    for (int64_t i = 0; i < width_; i += channels_) std::copy_n(values, channels_, row + i);
-    return row;
-  }
-
-  Gradient repeated(Gradient in) {
-    return {in.x, in.dy, repeated(in.mean), repeated(in.scale), repeated(in.shift), in.clamp};
-  }
-
-  /// Calls `body(first element, count)` on all threads.
-  void for_each(FunctionRef<void(int64_t, int64_t)> body) const {
-    partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
-      body(begin * width_, std::min(count_, end * width_) - (begin * width_));
-    });
-  }
-
-  /// The totals of what `add(first element, count, firsts, seconds)` adds to two rows.
-  Sums sum(FunctionRef<void(int64_t, int64_t, float*, float*)> add) const {
-    constexpr int64_t kRowsInFloat = 128;  // Longer sums go on in double.
-    const Partition parts = partition();
-    std::vector<double> totals(parts.parts() * 2 * width_);
-    parts.run([&](int64_t part, int64_t begin, int64_t end) {
-      const Buffer buffer = Buffer::floats(2 * width_);
-      auto* sums = buffer.data<float>();
-      double* total = &totals[part * 2 * width_];
-      for (int64_t row = begin; row < end; row += kRowsInFloat) {
-        std::fill_n(sums, 2 * width_, 0);
-        add(row * width_, std::min(count_, std::min(end, row + kRowsInFloat) * width_) - (row * width_), sums,
-            sums + width_);
-        std::transform(total, total + (2 * width_), sums, total, std::plus());
-      }
-    });
-    Sums result{std::vector<double>(channels_), std::vector<double>(channels_)};
-    for (int64_t start = 0; start < std::ssize(totals); start += channels_) {
-      auto& sums = start / width_ % 2 == 0 ? result.first : result.second;
-      std::transform(sums.begin(), sums.end(), totals.begin() + start, sums.begin(), std::plus());
-    }
-    return result;
-  }
-
- private:
-  Partition partition() const { return {ceil_div(count_, width_), kGrain / width_}; }
-
-  int64_t count_;
-  int64_t channels_;
-  int64_t width_;
-  std::vector<Buffer> rows_;
-};
-
-Gradient from_element(Gradient in, int64_t first) {
-  in.x += first;
-  in.dy += first;
-  return in;
+void repeat(const float* values, int64_t channels, float* row) {
+  for (int64_t i = 0, width = row_width(channels); i < width; i += channels) std::copy_n(values, channels, row + i);
 }
 
 }  // namespace
 
-void scale_add_clamp(const Array& x, const Array& scale, const Array& shift, const Array& residual, Clamp clamp,
-                     const Array& y) {
-  const auto* in = x.read<float>();
-  const auto* added = residual.read<float>();
-  auto* out = y.write<float>();
-  const profile::Span span({scale.defined() ? "batch_norm" : "activation", "forward", "kiln:fused"}, x.shape);
-  Rows rows(x.numel(), scale.defined() ? scale.numel() : 1);
-  const float* scales = rows.repeated(scale.read<float>());
-  const float* shifts = rows.repeated(shift.read<float>());
-  rows.for_each([&](int64_t first, int64_t count) {
-    KILN_SIMD(scale_add_clamp_rows)(count, rows.width(), in + first, scales, shifts,
-                                    added == nullptr ? nullptr : added + first, clamp, out + first);
-  });
+Repeated::Repeated(const float* values, int64_t channels) : data_(values) {
+  if (values == nullptr) return;
+  copy_ = Buffer::floats(row_width(channels));
+  repeat(values, channels, copy_.data<float>());
+  data_ = copy_.data<float>();
 }
 
-void clamp_backward(const Array& saved, const Array& dy, Clamp clamp, const Array& dx) {
-  const auto* values = saved.read<float>();
-  const auto* in = dy.read<float>();
-  auto* out = dx.write<float>();
-  const profile::Span span({"activation", "backward", "kiln:fused"}, dy.shape);
-  Rows(dy.numel(), 1).for_each([&](int64_t first, int64_t count) {
-    KILN_SIMD(clamp_backward_rows)(count, values + first, in + first, clamp, out + first);
-  });
+ScaleAddClamp::ScaleAddClamp(int64_t channels, const float* scale, const float* shift, Clamp clamp)
+    : width_(row_width(channels)), scale_(scale, channels), shift_(shift, channels), clamp_(clamp) {}
+
+void ScaleAddClamp::operator()(const float* x, const float* residual, float* y, int64_t count) const {
+  KILN_SIMD(scale_add_clamp_rows)(count, width_, x, scale_.data(), shift_.data(), residual, clamp_, y);
 }
 
-Sums moments(const Array& x) {
-  const auto* in = x.read<float>();
-  const profile::Span span({"batch_norm", "forward", "kiln:statistics"}, x.shape);
-  const int64_t channels = x.shape[1];
-  const int64_t pixels = x.numel() / channels;
-  // Squares are taken about the mean of a few pixels, so one pass is accurate however large the true mean.
-  constexpr int64_t kSamples = 8;
-  std::vector<float> pivot(channels);
-  for (int64_t sample = 0; sample < kSamples; ++sample) {
-    const float* pixel = in + (sample * (pixels - 1) / (kSamples - 1) * channels);
-    for (int64_t c = 0; c < channels; ++c) pivot[c] += pixel[c] / kSamples;
+void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count) {
+  KILN_SIMD(clamp_backward_rows)(count, saved, dy, clamp, dx);
+}
+
+Totals::Totals(int64_t channels)
+    : channels_(channels), width_(row_width(channels)), recent_(Buffer::floats(2 * width_)), totals_(2 * width_) {
+  std::fill_n(recent_.data<float>(), 2 * width_, 0);
+}
+
+void Totals::add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float*)> add) {
+  constexpr int64_t kMostRows = 128;
+  for (int64_t offset = 0; offset < count;) {
+    const int64_t length = std::min(count - offset, (kMostRows - rows_in_float_) * width_);
+    add(offset, length, recent_.data<float>(), recent_.data<float>() + width_);
+    offset += length;
+    rows_in_float_ += ceil_div(length, width_);
+    if (rows_in_float_ == kMostRows) flush();
   }
-  for (float& value : pivot) value = std::isfinite(value) ? value : 0;
+}
 
-  Rows rows(x.numel(), channels);
-  const float* pivots = rows.repeated(pivot.data());
-  Sums sums = rows.sum([&](int64_t first, int64_t count, float* firsts, float* seconds) {
-    KILN_SIMD(moment_rows)(count, rows.width(), in + first, pivots, firsts, seconds);
-  });
-  for (int64_t c = 0; c < channels; ++c) {
-    const double offset = sums.first[c] / static_cast<double>(pixels);
-    sums.first[c] = pivot[c] + offset;
-    sums.second[c] = std::max((sums.second[c] / static_cast<double>(pixels)) - (offset * offset), 0.0);
+void Totals::flush() {
+  std::transform(totals_.begin(), totals_.end(), recent_.data<float>(), totals_.begin(), std::plus());
+  std::fill_n(recent_.data<float>(), 2 * width_, 0);
+  rows_in_float_ = 0;
+}
+
+Sums Totals::result() {
+  flush();
+  Sums result{std::vector<double>(channels_), std::vector<double>(channels_)};
+  for (int64_t start = 0; start < 2 * width_; start += channels_) {
+    auto& sums = start < width_ ? result.first : result.second;
+    std::transform(sums.begin(), sums.end(), totals_.begin() + start, sums.begin(), std::plus());
   }
-  return sums;
+  return result;
 }
 
-Sums gradient_sums(const Shape& shape, const Gradient& gradient) {
-  const profile::Span span({"batch_norm", "backward", "kiln:sums"}, shape);
-  Rows rows(shape.numel(), shape[1]);
-  const Gradient in = rows.repeated(gradient);
-  return rows.sum([&](int64_t first, int64_t count, float* firsts, float* seconds) {
-    KILN_SIMD(gradient_sum_rows)(count, rows.width(), from_element(in, first), firsts, seconds);
+Moments::Moments(int64_t channels) : channels_(channels), shares_(available_threads()) {}
+
+void Moments::add(int64_t part, const float* x, int64_t count) {
+  auto& share = shares_.at(part);
+  const int64_t pixels = count / channels_;
+  const int64_t width = row_width(channels_);
+  if (!share) {
+    // Squares are taken about the mean of a few pixels, so one pass is accurate however large the true mean.
+    constexpr int64_t kSamples = 8;
+    std::vector<float> mean(channels_);
+    for (int64_t sample = 0; sample < kSamples; ++sample) {
+      const float* pixel = x + (sample * (pixels - 1) / (kSamples - 1) * channels_);
+      for (int64_t c = 0; c < channels_; ++c) mean[c] += pixel[c] / kSamples;
+    }
+    for (float& value : mean) value = std::isfinite(value) ? value : 0;
+    share = std::make_unique<Share>(Share{Repeated(mean.data(), channels_), Totals(channels_)});
+  }
+  share->pixels += pixels;
+  share->totals.add(count, [&](int64_t offset, int64_t length, float* firsts, float* seconds) {
+    KILN_SIMD(moment_rows)(length, width, x + offset, share->pivot.data(), firsts, seconds);
   });
 }
 
-void input_gradient(const Shape& shape, const Gradient& gradient, const float* of_g, const float* of_d,
-                    const float* constant, float* dx) {
-  const profile::Span span({"batch_norm", "backward", "kiln:fused"}, shape);
-  Rows rows(shape.numel(), shape[1]);
-  const Gradient in = rows.repeated(gradient);
-  const std::array factors{rows.repeated(of_g), rows.repeated(of_d), rows.repeated(constant)};
-  rows.for_each([&](int64_t first, int64_t count) {
-    KILN_SIMD(input_gradient_rows)(count, rows.width(), from_element(in, first), factors[0], factors[1], factors[2],
-                                   dx + first);
+void Moments::reset() {
+  for (auto& share : shares_) share.reset();
+}
+
+Sums Moments::result() {
+  Sums all{std::vector<double>(channels_), std::vector<double>(channels_)};
+  double count = 0;
+  for (const auto& share : shares_) {
+    if (!share) continue;
+    const Sums sums = share->totals.result();
+    const auto added = static_cast<double>(share->pixels);
+    const double weight = added / (count + added);
+    for (int64_t c = 0; c < channels_; ++c) {
+      const double offset = sums.first[c] / added;
+      const double mean = share->pivot.data()[c] + offset;
+      const double variance = std::max((sums.second[c] / added) - (offset * offset), 0.0);
+      const double apart = mean - all.first[c];
+      all.first[c] = ((1 - weight) * all.first[c]) + (weight * mean);
+      all.second[c] = ((1 - weight) * (all.second[c] + (weight * apart * apart))) + (weight * variance);
+    }
+    count += added;
+  }
+  return all;
+}
+
+GradientTerms::GradientTerms(int64_t channels, const Gradient& gradient)
+    : width_(row_width(channels)),
+      gradient_(gradient),
+      mean_(gradient.mean, channels),
+      scale_(gradient.scale, channels),
+      shift_(gradient.shift, channels) {}
+
+Gradient GradientTerms::from(int64_t first) const {
+  return {gradient_.x + first, gradient_.dy + first, mean_.data(), scale_.data(), shift_.data(), gradient_.clamp};
+}
+
+void GradientTerms::add_sums(int64_t first, int64_t count, Totals& totals) const {
+  totals.add(count, [&](int64_t offset, int64_t length, float* firsts, float* seconds) {
+    KILN_SIMD(gradient_sum_rows)(length, width_, from(first + offset), firsts, seconds);
   });
+}
+
+void GradientTerms::combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, float* dx) const {
+  KILN_SIMD(input_gradient_rows)(count, width_, from(first), factors[0].data(), factors[1].data(), factors[2].data(),
+                                 dx);
 }
 
 }  // namespace channelwise

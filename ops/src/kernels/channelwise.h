@@ -1,17 +1,43 @@
 #pragma once
 
+#include <kiln/function_ref.h>
+
 #include <vector>
 
 #include "activation/activation.h"
+#include "buffer.h"
 
-/// The vector kernels of fused batch norm: passes over dense float32 arrays with the same strides, which are
-/// channels-last wherever a value for each channel comes in. A result may be one of the inputs.
+/// The vector kernels of fused batch norm. Each runs on the calling thread over `count` elements of whole
+/// channels-last pixels, so that a convolution can call it on the part of an image that is in the cache.
 namespace kiln::channelwise {
 
-/// y = clamp(x * scale + shift + residual). `scale` with `shift`, and `residual`, may be undefined.
-void scale_add_clamp(const Array& x, const Array& scale, const Array& shift, const Array& residual, Clamp clamp,
-                     const Array& y);
-void clamp_backward(const Array& saved, const Array& dy, Clamp clamp, const Array& dx);
+/// A value for each channel, repeated to fill a row that is long enough for vectors however few the channels.
+class Repeated {
+ public:
+  /// Null stays null.
+  Repeated(const float* values, int64_t channels);
+  const float* data() const { return data_; }
+
+ private:
+  Buffer copy_;
+  const float* data_;
+};
+
+/// y = clamp(x * scale + shift + residual), which may be x itself. `scale` with `shift`, and `residual`, may be null.
+class ScaleAddClamp {
+ public:
+  ScaleAddClamp(int64_t channels, const float* scale, const float* shift, Clamp clamp);
+  void operator()(const float* x, const float* residual, float* y, int64_t count) const;
+
+ private:
+  int64_t width_;
+  Repeated scale_;
+  Repeated shift_;
+  Clamp clamp_;
+};
+
+/// `saved` is the clamp's input or its output.
+void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count);
 
 /// Two numbers for each channel.
 struct Sums {
@@ -19,10 +45,47 @@ struct Sums {
   std::vector<double> second;
 };
 
-/// The mean and the biased variance.
-Sums moments(const Array& x);
+/// One thread's running Sums: in float over a few rows, and in double from there.
+class Totals {
+ public:
+  explicit Totals(int64_t channels);
 
-/// g is dy through clamp(x * scale + shift), and d is x - mean.
+  /// Calls `add(offset, count, firsts, seconds)`, which adds to two rows, for stretches that cover `count` elements.
+  void add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float*)> add);
+  Sums result();
+
+ private:
+  void flush();
+
+  int64_t channels_;
+  int64_t width_;
+  int64_t rows_in_float_ = 0;
+  Buffer recent_;
+  std::vector<double> totals_;
+};
+
+/// The mean and the biased variance of each channel, gathered by the parts of a Partition.
+class Moments {
+ public:
+  explicit Moments(int64_t channels);
+
+  void add(int64_t part, const float* x, int64_t count);
+  /// Forgets what was added.
+  void reset();
+  Sums result();
+
+ private:
+  struct Share {
+    Repeated pivot;
+    Totals totals;
+    int64_t pixels = 0;
+  };
+
+  int64_t channels_;
+  std::vector<std::unique_ptr<Share>> shares_;
+};
+
+/// What batch norm's backward starts from: g, which is dy through clamp(x * scale + shift), and d = x - mean.
 struct Gradient {
   const float* x;
   const float* dy;
@@ -32,10 +95,23 @@ struct Gradient {
   Clamp clamp;
 };
 
-/// The sums of g and of g * d.
-Sums gradient_sums(const Shape& shape, const Gradient& gradient);
-/// dx = g * of_g + d * of_d + constant.
-void input_gradient(const Shape& shape, const Gradient& gradient, const float* of_g, const float* of_d,
-                    const float* constant, float* dx);
+class GradientTerms {
+ public:
+  GradientTerms(int64_t channels, const Gradient& gradient);
+
+  /// Adds g and g * d, from element `first` on.
+  void add_sums(int64_t first, int64_t count, Totals& totals) const;
+  /// dx = g * of_g + d * of_d + constant, with the three factors in that order.
+  void combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, float* dx) const;
+
+ private:
+  Gradient from(int64_t first) const;
+
+  int64_t width_;
+  Gradient gradient_;
+  Repeated mean_;
+  Repeated scale_;
+  Repeated shift_;
+};
 
 }  // namespace kiln::channelwise

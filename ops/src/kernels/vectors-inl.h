@@ -11,6 +11,9 @@
 
 #include <cstdint>
 
+// For loops over arrays of vectors, which stay in registers only if no index is left at run time.
+#define KILN_UNROLL _Pragma("GCC unroll 16")
+
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/channelwise.h"
+
+/// Backward fusion. The gradient through a clamp that followed a batch norm is left pending for that batch norm, which
+/// works out the clamp's input again from its own. Its gradient in turn is left pending for a convolution to read.
+namespace kiln::fusion {
+
+/// `dy` where `saved`, the clamp's input or output, lies between the bounds, else 0. Both have the same dense strides.
+Array clamp_gradient(Clamp clamp, const Array& saved, Array dy);
+
+/// The arrays of a channelwise::Gradient. Without `scale` there is no clamp.
+struct NormGradient {
+  Array x;
+  Array dy;
+  Array mean;
+  Array scale;
+  Array shift;
+  Clamp clamp;
+  std::array<Array, 3> factors;  ///< For GradientTerms::combine.
+
+  channelwise::GradientTerms terms() const;
+  std::array<channelwise::Repeated, 3> repeated_factors() const;
+};
+
+/// All but the factors, taking `gradient` apart if it is a clamp's that is still pending on `x`.
+NormGradient unwrap(Array gradient, const Array& x, const Array& mean);
+/// Batch norm's input gradient, pending.
+Array defer(NormGradient gradient);
+/// What `defer` was given, if `array` is its result and has not run.
+std::optional<NormGradient> gradient_recipe(const Array& array);
+
+}  // namespace kiln::fusion

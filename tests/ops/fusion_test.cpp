@@ -1,0 +1,173 @@
+#include <gmock/gmock.h>
+#include <kiln/profiler.h>
+
+#include "draws.h"
+
+namespace kiln::draws {
+namespace {
+
+/// A seeded network that keeps, shares and overwrites its intermediates. Every tensor in it has one shape.
+class RandomGraph {
+ public:
+  explicit RandomGraph(int64_t channels) : channels_(channels), seed_(between(0, 1 << 30)) {}
+
+  Tensors inputs(int64_t side) const {
+    const auto weight = [&](int64_t inputs, int64_t size) {
+      return (randn({channels_, inputs, size, size}) / (size * std::sqrt(inputs))).requires_grad_();
+    };
+    return {randn({3, channels_, side, side}, {.requires_grad = true}),
+            weight(channels_, 3),
+            weight(channels_, 1),
+            weight(1, 3),
+            (rand({channels_}) + 0.5).requires_grad_(),
+            randn({channels_}, {.requires_grad = true})};
+  }
+
+  Tensor operator()(const Tensors& in) const {
+    Generator choices(seed_);
+    const GeneratorScope scope(choices);
+    Tensor x = in[0] * 1;
+    Tensors kept{in[0]};
+    for (int step = 0; step < 14; ++step) {
+      if (one_in(5)) kept.push_back(x);
+      x = next(std::move(x), in, kept);
+    }
+    // Late reads of what later steps may have written to.
+    for (const Tensor& tensor : kept) x = one_in(2) ? std::move(x) + tensor : x;
+    return x;
+  }
+
+ private:
+  Tensor next(Tensor x, const Tensors& in, const Tensors& kept) const {
+    const Tensor bias = one_in(3) ? in[5] : Tensor();
+    const auto normalize = [&](Tensor value) {
+      const TensorOptions type{.dtype = value.dtype()};
+      // A large eps, or a channel that has become nearly constant would turn rounding into the whole result.
+      return batch_norm(std::move(value), zeros({channels_}, type), ones({channels_}, type), in[4], in[5],
+                        {.training = !one_in(3), .eps = 0.1});
+    };
+    // The results of these two are saved by nothing, so they may be written to.
+    const auto fresh = [&]() -> Tensor {
+      const int64_t kind = between(1, 4);
+      if (kind == 4) return normalize(std::move(x));
+      Tensor y =
+          conv2d(std::move(x), in[kind], bias, {.padding = kind == 2 ? 0 : 1, .groups = kind == 3 ? channels_ : 1});
+      return one_in(2) ? normalize(std::move(y)) : y;
+    };
+    const Tensor other = pick(kept);
+    switch (between(0, 9)) {
+      case 0:
+        return relu(fresh());
+      case 1:
+        return hardtanh_(fresh(), {-1, 2});
+      case 2:
+        return relu_(fresh() += other);
+      case 3:
+        return tanh(other + fresh());
+      case 4:
+        return silu_(fresh());
+      case 5:
+        return max_pool2d(relu_(fresh()), 3, {.stride = 1, .padding = 1});
+      case 6: {
+        const Tensor y = fresh();
+        const Tensor before = relu(y) + y;
+        y.select(1, 0) *= 2;
+        return before + y;
+      }
+      case 7: {
+        const Tensor skip = other.clone();
+        Tensor total = fresh() + skip;
+        skip.zero_();
+        return total;
+      }
+      case 8:
+        return relu(fresh().transpose(2, 3));
+      default:
+        return fresh();
+    }
+  }
+
+  int64_t channels_;
+  uint64_t seed_;
+};
+
+class FusionOff : Scoped {
+ public:
+  FusionOff() { set_fusion_enabled(false); }
+  ~FusionOff() { set_fusion_enabled(true); }
+};
+
+/// Rounding can put a value on the other side of a kink, which moves a few gradients far and the norm little.
+void expect_close_in_norm(const Tensors& got, const Tensors& want) {
+  ASSERT_EQ(got.size(), want.size());
+  expect_close({got[0]}, {want[0]});
+  for (size_t i = 1; i < got.size(); ++i) {
+    EXPECT_LE(norm(got[i] - want[i]).item(), (1e-3 * norm(want[i]).item()) + 1e-3) << "gradient " << i;
+  }
+}
+
+TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
+  for_each_seed(60, [] {
+    const RandomGraph graph(pick({3, 8, 16}));
+    const Tensors inputs = graph.inputs(pick({4, 7}));
+    const Tensors fused = results_of(graph, inputs, DType::Float32);
+    const Tensors inferred = [&] {
+      const NoGradGuard no_grad;
+      return results_of(graph, inputs, DType::Float32);
+    }();
+    const FusionOff off;
+    const Tensors plain = results_of(graph, inputs, DType::Float32);
+    expect_close_in_norm(fused, plain);
+    expect_close(inferred, {plain[0]});
+  });
+}
+
+TEST(Fusion, BatchNormAndReluBetweenConvolutionsTakeNoMemory) {
+  const Tensor x = randn({8, 16, 32, 32});
+  const Tensor weight = randn({16, 16, 1, 1}, {.requires_grad = true});
+  const auto held = [&] {
+    const size_t before = pool::stats().used_bytes;
+    Tensor y = x;
+    for (int layer = 0; layer < 8; ++layer)
+      y = relu(batch_norm(conv2d(std::move(y), weight), {}, {}, {}, {}, {.training = true}));
+    return static_cast<double>(pool::stats().used_bytes - before) / (4.0 * static_cast<double>(x.numel()));
+  };
+  EXPECT_LT(held(), 9.5);
+  const FusionOff off;
+  EXPECT_GT(held(), 15.5);
+}
+
+TEST(Fusion, AWriteToAnInputLeavesAPendingResultAsItWas) {
+  const Tensor x = ones({2, 4});
+  const Tensor weight = ones({3, 4});
+  const Tensor y = relu(linear(x, weight));
+  weight.fill_(5);
+  x.zero_();
+  EXPECT_TRUE(equal(y, full({2, 3}, 4.0)));
+}
+
+TEST(Fusion, ARetainedGraphGivesTheSameGradientTwice) {
+  const RandomGraph graph(16);
+  const Tensors inputs = graph.inputs(8);
+  const Tensor loss = sum(pow(graph(inputs), 2));
+  const Tensor first = autograd::grad({loss}, {inputs[0]}, {.retain_graph = true})[0];
+  EXPECT_TRUE(equal(autograd::grad({loss}, {inputs[0]})[0], first));
+}
+
+TEST(Fusion, LongChainsNeedNoDeepStack) {
+  const Tensor x = ones({2, 2}, {.requires_grad = true});
+  const Tensor identity = eye(2);
+  const Tensor mean = zeros({2});
+  const Tensor variance = ones({2});
+  Tensor y = x;
+  for (int i = 0; i < 30000; ++i) {
+    y = batch_norm(i % 2 == 0 ? linear(std::move(y), identity) : std::move(y), mean, variance, {}, {}, {.eps = 0});
+    y = relu(std::move(y));
+  }
+  sum(y).backward();
+  EXPECT_TRUE(equal(y, x));
+  EXPECT_TRUE(equal(x.grad(), x));
+}
+
+}  // namespace
+}  // namespace kiln::draws
