@@ -16,6 +16,7 @@ dependencies:
   - libpng=1.6.59
   - cli11=2.7.2
   - indicators=2.3
+  - mpich=5.0.1
   - gtest=1.17.0
   - gmock=1.17.0
   # Tools
