@@ -42,6 +42,11 @@ void Storage::resolve(Storage& result) {
   plain_is_current_ = true;
 }
 
+void Storage::restate(std::shared_ptr<Pending> pending) {
+  const std::scoped_lock lock(mutex_);
+  if (pending_) pending_.swap(pending);
+}
+
 void Storage::take_plain(Storage& source) {
   source.read();
   plain_buffer_ = std::move(source.plain_buffer_);
@@ -61,6 +66,7 @@ void Storage::begin_write() {
   }
   const std::scoped_lock lock(mutex_);
   readers_.clear();
+  derivatives_.reset();
   ++version_;
 }
 

@@ -11,6 +11,7 @@
 
 namespace kiln {
 
+struct Derivatives;
 class Layout;
 class Pending;
 using LayoutPtr = std::shared_ptr<const Layout>;
@@ -48,8 +49,14 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
 
   /// Takes the plain form of `result` in place of running the pending computation, unless that has run by now.
   void resolve(Storage& result);
+  /// Takes another computation of the same values in place of the pending one, unless that has run by now. The new one
+  /// reads nothing that anyone can write.
+  void restate(std::shared_ptr<Pending> pending);
   /// Moves the plain form into a new storage, which no pending computation reads, and leaves this one uninitialized.
   std::shared_ptr<Storage> surrender();
+
+  /// What has been worked out from this version of the values. See derived.h.
+  std::shared_ptr<Derivatives> derivatives();
 
   /// A pointer has gone to the user: the plain form must stay where it is, and current.
   void pin() { pinned_ = true; }
@@ -77,6 +84,7 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   LayoutPtr layout_;
   Buffer packed_;
   std::shared_ptr<Pending> pending_;
+  std::shared_ptr<Derivatives> derivatives_;
   std::vector<std::weak_ptr<Storage>> readers_;  ///< Those whose pending computation reads these values.
 };
 
