@@ -52,3 +52,5 @@ foreach(cases IN ITEMS core)
   kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
             ALSO sse41 reference unfused)
 endforeach()
+
+add_subdirectory(package)
