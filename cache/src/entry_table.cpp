@@ -7,7 +7,7 @@ Entry* EntryTable::find(const Signature& key) {
     const Position entry = match->second;
     if (!std::ranges::equal(entry->key, key.words())) continue;
     entry->last_use = ++clock_;
-    entries_.splice(entries_.end(), entries_, entry);
+    if (!entry->on_trial) entries_.splice(entries_.end(), entries_, entry);
     return &*entry;
   }
   return nullptr;
@@ -15,16 +15,19 @@ Entry* EntryTable::find(const Signature& key) {
 
 Entry& EntryTable::insert(const Signature& key, std::shared_ptr<const void> value, int64_t capacity, Evicted& evicted) {
   const uint64_t hash = key.hash();
-  bool lasting = true;
+  bool lasting = size() + 1 != capacity;  // The last free place is the trial place.
   if (capacity != kUnbounded && size() >= capacity) {
     const auto past = evicted_last_use_.find(hash);
     const int64_t previous_use = past == evicted_last_use_.end() ? 0 : past->second;
-    if (previous_use != 0) ++remade_;
     remember(entries_.front(), capacity);
     shrink_to(capacity - 1, evicted);
     lasting = !entries_.empty() && previous_use > entries_.front().last_use;
+  } else if (!entries_.empty() && entries_.front().on_trial) {
+    // Room has been made since its trial began. Left at the front and in use, it would fail every later newcomer.
+    entries_.front().on_trial = false;
+    entries_.splice(entries_.end(), entries_, entries_.begin());
   }
-  Entry entry{{key.words().begin(), key.words().end()}, hash, std::move(value), ++clock_};
+  Entry entry{{key.words().begin(), key.words().end()}, hash, std::move(value), ++clock_, !lasting};
   const auto position = entries_.insert(lasting ? entries_.end() : entries_.begin(), std::move(entry));
   by_hash_.emplace(hash, position);
   return *position;

@@ -16,6 +16,7 @@ struct Entry {
   uint64_t hash = 0;
   std::shared_ptr<const void> value;
   int64_t last_use = 0;
+  bool on_trial = false;
   std::vector<const ShapeTag*> claims;  ///< The kept input shapes that use it.
   bool used_outside_scopes = false;
 };
@@ -24,7 +25,7 @@ struct Entry {
 ///
 /// A newcomer to a full table takes the trial place, so a loop longer than the table cannot flush it. A key earns a
 /// lasting place by coming back sooner than the least recently used entry did, so a new loop takes over in two rounds.
-/// Not thread-safe.
+/// A hit on trial earns nothing, because neighbouring layers often share a key. Not thread-safe.
 class EntryTable {
  public:
   using Evicted = std::list<Entry>;
@@ -35,8 +36,6 @@ class EntryTable {
   void evict_if(FunctionRef<bool(Entry&)> condition, Evicted& evicted);
 
   int64_t size() const { return std::ssize(entries_); }
-  /// How many insertions were of recently evicted keys.
-  int64_t remade() const { return remade_; }
 
  private:
   using Position = std::list<Entry>::iterator;
@@ -49,7 +48,6 @@ class EntryTable {
   std::unordered_map<uint64_t, int64_t> evicted_last_use_;
   std::deque<std::pair<uint64_t, int64_t>> eviction_order_;
   int64_t clock_ = 0;
-  int64_t remade_ = 0;
 };
 
 }  // namespace kiln::cache
