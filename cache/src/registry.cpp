@@ -71,8 +71,9 @@ void read_environment() {
   apply_bypass(split_names(environment::text("KILN_CACHE_BYPASS").value_or("")), "KILN_CACHE_BYPASS");
   apply_limit(size.value_or(kDefaultLimit));
   if (size) {
-    const std::string effect = size == kUnbounded ? "the primitive caches are unbounded"
-                                                  : fmt::format("each primitive cache holds at most {} entries", *size);
+    std::string effect = fmt::format("each primitive cache holds at most {} entries", *size);
+    if (size == kUnbounded) effect = "the primitive caches are unbounded";
+    if (size == 0) effect = "primitives are left to oneDNN's cache";
     logging::info(fmt::format("KILN_CACHE_SIZE={}: {}", *size, effect));
   }
   if (print_stats) std::atexit([] { std::fputs(report().c_str(), stderr); });

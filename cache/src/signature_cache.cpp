@@ -1,6 +1,7 @@
 #include "signature_cache.h"
 
 #include <chrono>
+#include <utility>
 
 #include "log.h"
 #include "registry.h"
@@ -9,10 +10,13 @@
 namespace kiln::cache {
 namespace {
 
+// Read under a cache's lock. A tag that retires afterwards visits the cache, and finds any claim made meanwhile.
+bool is_retired(const ShapeTag* tag) { return tag != nullptr && tag->retired(); }
+
 void claim(Entry& entry, const ShapeTag* tag) {
   if (tag == nullptr) {
     entry.used_outside_scopes = true;
-  } else if (!tag->retired() && std::ranges::find(entry.claims, tag) == entry.claims.end()) {
+  } else if (std::ranges::find(entry.claims, tag) == entry.claims.end()) {
     entry.claims.push_back(tag);
   }
 }
@@ -31,9 +35,10 @@ std::shared_ptr<const void> SignatureCache::find_or_make(const Signature& key,
   const ShapeTag* tag = ShapeTag::current();
   {
     const std::scoped_lock lock(mutex_);
+    ++recent_lookups_;
     if (Entry* entry = table_.find(key)) {
       ++counts_.hits;
-      claim(*entry, tag);
+      if (!is_retired(tag)) claim(*entry, tag);
       return entry->value;
     }
   }
@@ -48,26 +53,30 @@ std::shared_ptr<const void> SignatureCache::find_or_make(const Signature& key,
   counts_.creation_seconds += took.count();
   // Read under the lock: whoever changes these visits each cache afterwards.
   const int64_t capacity = limit();
-  if (bypassed_ || capacity == 0 || (tag != nullptr && tag->retired())) return value;
+  if (bypassed_ || capacity == 0 || is_retired(tag)) return value;
 
   Entry* entry = table_.find(key);  // Another thread may have made it meanwhile.
   if (entry == nullptr) entry = &table_.insert(key, std::move(value), capacity, evicted);
   claim(*entry, tag);
   counts_.evictions += std::ssize(evicted);
   counts_.largest = std::max(counts_.largest, table_.size());
-  warn_if_thrashing(capacity);
+  if (!evicted.empty()) note_displacement(capacity);
   return entry->value;
 }
 
-void SignatureCache::warn_if_thrashing(int64_t limit) const {
+void SignatureCache::note_displacement(int64_t limit) {
+  // Moving on to a new loop that fits displaces up to twice the limit, and is not thrashing.
+  constexpr int64_t kFewestDisplacements = 16;
+  constexpr int64_t kLookupsPerDisplacement = 10;
+  if (++recent_displacements_ <= std::max(2 * limit, kFewestDisplacements)) return;
+  const int64_t displacements = std::exchange(recent_displacements_, 0);
+  const int64_t lookups = std::exchange(recent_lookups_, 0);
   static std::atomic_flag warned;
-  constexpr int64_t kLeastRemade = 16;
-  if (table_.remade() >= std::max(limit, kLeastRemade) && !warned.test_and_set()) {
-    logging::warn(
-        fmt::format("the {} {} cache is thrashing: it made {} primitives again that it had just evicted. "
-                    "Raise KILN_CACHE_SIZE from {}, or use fewer input shapes",
-                    op_, direction_, table_.remade(), limit));
-  }
+  if (lookups > kLookupsPerDisplacement * displacements || warned.test_and_set()) return;
+  logging::warn(
+      fmt::format("the {} cache is thrashing: {} of its last {} calls evicted an entry. "
+                  "Raise KILN_CACHE_SIZE from {}, or use fewer input shapes",
+                  *direction_ == '\0' ? op_ : fmt::format("{} {}", op_, direction_), displacements, lookups, limit));
 }
 
 Stats SignatureCache::stats() const {

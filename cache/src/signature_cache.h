@@ -40,7 +40,7 @@ class SignatureCache : Scoped {
   SignatureCache(const char* op, const char* direction) : op_(op), direction_(direction) {}
 
   std::shared_ptr<const void> find_or_make(const Signature& key, FunctionRef<std::shared_ptr<const void>()> make);
-  void warn_if_thrashing(int64_t limit) const;
+  void note_displacement(int64_t limit);
 
   const char* op_;
   const char* direction_;
@@ -48,6 +48,9 @@ class SignatureCache : Scoped {
   EntryTable table_;
   Stats counts_;
   bool bypassed_ = false;
+  // Since the last check for thrashing.
+  int64_t recent_lookups_ = 0;
+  int64_t recent_displacements_ = 0;
 };
 
 }  // namespace kiln::cache

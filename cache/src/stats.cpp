@@ -6,6 +6,7 @@
 namespace kiln::cache {
 
 std::vector<Stats> stats() {
+  read_environment_once();
   std::vector<Stats> all;
   for (const SignatureCache* cache : all_caches()) all.push_back(cache->stats());
   std::ranges::sort(all, {}, [](const Stats& one) { return std::tie(one.op, one.direction); });
