@@ -143,13 +143,14 @@ class Scheduler {
     std::vector<bool> needs;
     needs.reserve(node.inputs.size());
     for (const NodePtr& input : node.inputs) needs.push_back(needed(input));
-    const cache::ResumedScope scope(node.shape_tag.get());
     Backward pass(node, std::move(gradient), std::move(needs), retain_graph_);
     node.backward(pass);
     return std::move(pass.results());
   }
 
   void run_node(Node& node, Task& task) {
+    // Adding gradients up can need a reorder, which belongs to the input shape too.
+    const cache::ResumedScope scope(node.shape_tag.get());
     std::vector<Array> gradients = gradients_of(node, has_chosen_ && task.wanted ? task.grad : std::move(task.grad));
     for (SavedArray& saved : node.saved) {
       if (retain_graph_ || !saved.array.defined()) continue;

@@ -15,6 +15,7 @@
 #include "cpu_count.h"
 #include "environment.h"
 #include "require.h"
+#include "shape_tag.h"
 
 namespace kiln {
 namespace {
@@ -64,10 +65,12 @@ void Partition::run(FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
   }
   std::exception_ptr failure;
   std::mutex mutex;
+  cache::ShapeTag* const shape_tag = cache::ShapeTag::current();
   // Always the whole team: OpenMP ends the threads that a smaller one leaves out.
 #pragma omp parallel for schedule(static, 1) num_threads(available_threads())
   for (int64_t part = 0; part < parts_; ++part) {
     try {
+      const cache::ResumedScope scope(shape_tag);
       body(part, count_ * part / parts_, count_ * (part + 1) / parts_);
     } catch (...) {
       const std::scoped_lock lock(mutex);
