@@ -1,13 +1,15 @@
 #include <kiln/ops/arithmetic.h>
 #include <kiln/ops/creation.h>
+#include <kiln/ops/indexing.h>
 #include <kiln/ops/loss.h>
-#include <kiln/ops/reduction.h>
 #include <kiln/settings.h>
 
 #include "array_math.h"
 #include "loss/cross_entropy_kernel.h"
+#include "loss/reduce.h"
 #include "profile.h"
 #include "recorder.h"
+#include "softmax/reference.h"
 
 namespace kiln {
 namespace {
@@ -17,23 +19,28 @@ using autograd::Recorder;
 
 constexpr const char* kOp = "cross_entropy";
 
-void check_options(const CrossEntropyOptions& options, const Array& logits) {
-  require(options.reduction == "mean" || options.reduction == "sum" || options.reduction == "none",
-          R"(cross_entropy: reduction must be "mean", "sum" or "none", but is "{}")", options.reduction);
-  require(options.label_smoothing >= 0 && options.label_smoothing <= 1,
-          "cross_entropy: label_smoothing must be from 0 to 1, but is {}", options.label_smoothing);
-  const Array weight = optional_array(options.weight);
-  require(!weight.defined() || (weight.shape == Shape{logits.shape[1]} && weight.dtype == logits.dtype),
-          "cross_entropy: weight must be {} of shape [{}], one for each class, but is {} of shape {}", logits.dtype,
-          logits.shape[1], weight.dtype, weight.shape);
+const Array& checked_scores(const char* op, const Tensor& input) {
+  const Array& scores = array_of(op, input);
+  require(is_floating_point(scores.dtype) && scores.rank() > 0,
+          "{}: the input must be floating-point of shape [C], [N, C] or [N, C, ...], but is {} of shape {}", op,
+          scores.dtype, scores.shape);
+  return scores;
+}
+
+void check_class_weights(const char* op, const Tensor& weights, const Array& scores) {
+  const Array weight = optional_array(weights);
+  require(!weight.defined() || (weight.shape == Shape{scores.shape[1]} && weight.dtype == scores.dtype),
+          "{}: weight must be {} of shape [{}], one for each class, but is {} of shape {}", op, scores.dtype,
+          scores.shape[1], weight.dtype, weight.shape);
 }
 
 /// The class indices as contiguous int64, and how many of them are not ignored.
-std::pair<Array, int64_t> checked_labels(const Array& target, const Shape& logits, int64_t ignore_index) {
+std::pair<Array, int64_t> checked_labels(const char* op, const Array& target, const Shape& logits,
+                                         int64_t ignore_index) {
   Shape positions = logits;
   positions.erase(1);
-  require(target.dtype != DType::Bool && target.shape == positions,
-          "cross_entropy: for an input of shape {}, class indices must be integers of shape {}, but are {} of shape {}",
+  require(target.dtype != DType::Bool && !is_floating_point(target.dtype) && target.shape == positions,
+          "{}: for an input of shape {}, class indices must be integers of shape {}, but are {} of shape {}", op,
           logits, positions, target.dtype, target.shape);
   const Array labels = to_contiguous(to_dtype(target, DType::Int64));
   const int64_t classes = logits[1];
@@ -41,7 +48,7 @@ std::pair<Array, int64_t> checked_labels(const Array& target, const Shape& logit
   for (const int64_t label : std::span(labels.read<int64_t>(), static_cast<size_t>(labels.numel()))) {
     if (label == ignore_index) continue;
     if (label < 0 || label >= classes) {
-      fail("cross_entropy: the target holds the class {}, but the input's {} classes are 0 to {}", label, classes,
+      fail("{}: the target holds the class {}, but the input's {} classes are 0 to {}", op, label, classes,
            classes - 1);
     }
     ++counted;
@@ -60,10 +67,7 @@ Tensor weighted(const Tensor& values, const Tensor& weight) {
   return weight.defined() ? values * along_classes(weight, values) : values;
 }
 
-Tensor minus_log_softmax(const Tensor& input) {
-  const Tensor shifted = input.size(1) == 0 ? input : input - amax(input.detach(), 1, {.keepdim = true});
-  return log(sum(exp(shifted), 1, {.keepdim = true})) - shifted;
-}
+Tensor minus_log_softmax(const Tensor& input) { return -reference_softmax(input, 1, true); }
 
 double smoothed_share(const Tensor& input, const CrossEntropyOptions& options) {
   return options.label_smoothing / static_cast<double>(input.size(1));
@@ -77,9 +81,7 @@ Tensor with_probabilities(const Tensor& input, const Tensor& target, const Cross
   require(options.ignore_index < 0, "cross_entropy: ignore_index is {}, but probabilities have no index to ignore",
           options.ignore_index);
   const Tensor smoothed = target * (1 - options.label_smoothing) + smoothed_share(input, options);
-  Tensor losses = sum(weighted(minus_log_softmax(input) * smoothed, options.weight), 1);
-  if (options.reduction == "none") return losses;
-  return options.reduction == "sum" ? sum(losses) : mean(losses);
+  return reduce(sum(weighted(minus_log_softmax(input) * smoothed, options.weight), 1), options.reduction);
 }
 
 Tensor reference(const Tensor& input, const Tensor& labels, const CrossEntropyOptions& options) {
@@ -139,25 +141,45 @@ Tensor fused(const Tensor& input, const Array& labels, int64_t counted, const Cr
 }  // namespace
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
-  const Array& logits = array_of(kOp, input);
+  const Array& logits = checked_scores(kOp, input);
   const Array& wanted = array_of(kOp, target);
-  require(is_floating_point(logits.dtype) && logits.rank() > 0,
-          "cross_entropy: the input must be floating-point of shape [C], [N, C] or [N, C, ...], but is {} of shape {}",
-          logits.dtype, logits.shape);
   const bool has_probabilities = is_floating_point(wanted.dtype);
   if (logits.rank() == 1) {
     const bool is_batched = !has_probabilities && wanted.rank() > 0;
     return cross_entropy(input.unsqueeze(0), is_batched ? target : target.unsqueeze(0), options).squeeze();
   }
-  check_options(options, logits);
+  check_reduction(kOp, options.reduction);
+  require(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+          "cross_entropy: label_smoothing must be from 0 to 1, but is {}", options.label_smoothing);
+  check_class_weights(kOp, options.weight, logits);
   if (has_probabilities) return with_probabilities(input, target, options);
 
-  const auto [labels, counted] = checked_labels(wanted, logits.shape, options.ignore_index);
+  const auto [labels, counted] = checked_labels(kOp, wanted, logits.shape, options.ignore_index);
   const bool learns_weight = options.weight.defined() && options.weight.requires_grad();
   if (logits.dtype == DType::Float32 && onednn_enabled() && logits.numel() > 0 && !learns_weight) {
     return fused(input, labels, counted, options);
   }
   return reference(input, wrap(labels), options);
+}
+
+Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
+  constexpr const char* kName = "nll_loss";
+  const Array& scores = checked_scores(kName, input);
+  const Array& wanted = array_of(kName, target);
+  if (scores.rank() == 1) {
+    return nll_loss(input.unsqueeze(0), wanted.rank() > 0 ? target : target.unsqueeze(0), options).squeeze();
+  }
+  check_reduction(kName, options.reduction);
+  check_class_weights(kName, options.weight, scores);
+  const Tensor labels = wrap(checked_labels(kName, wanted, scores.shape, options.ignore_index).first);
+  const Tensor counts = labels != options.ignore_index;
+  const Tensor classes = where(counts, labels, 0);
+  const Tensor shares =
+      options.weight.defined()
+          ? where(counts, index_select(options.weight, 0, classes.flatten()).reshape(classes.shape()), 0)
+          : counts.to(scores.dtype);
+  const Tensor losses = where(counts, -gather(input, 1, classes.unsqueeze(1)).squeeze(1), 0) * shares;
+  return options.reduction == "mean" ? sum(losses) / sum(shares) : reduce(losses, options.reduction);
 }
 
 }  // namespace kiln

@@ -89,7 +89,7 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
     if (job.gradient == nullptr) continue;
 
     const float scale = job.gradient_scale;
-    const float factor = counts ? scale * (share + smoothing.total) / sums[row] : 0;
+    const float factor = (counts ? scale * (share + smoothing.total) : 0) / sums[row];
     for (int64_t c = 0; c < classes; ++c) work[c] *= factor;
     if (!counts) continue;
     work[label] -= scale * share;

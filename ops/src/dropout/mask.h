@@ -1,0 +1,32 @@
+#pragma once
+
+#include "array.h"
+
+namespace kiln {
+
+/// Which elements one call of dropout keeps. That is a hash of each one's position in the order of the indices, so the
+/// mask takes no memory, and is the same for any layout, type and number of threads.
+class DropoutMask {
+ public:
+  /// Draws one number from the default generator.
+  explicit DropoutMask(double p);
+
+  /// The product with the mask, in the memory of `array` if that is disposable.
+  Array apply(Array array) const;
+  /// The same for `count` elements from `position` on. `out` may be `in`.
+  void apply(const float* in, float* out, int64_t count, int64_t position) const;
+
+  struct Key {
+    uint32_t first;
+    uint32_t second;
+    int32_t threshold;  ///< Out of 2^30.
+    double scale;
+  };
+
+ private:
+  Key key_;
+};
+
+void check_dropout_probability(std::string_view op, std::string_view name, double p);
+
+}  // namespace kiln

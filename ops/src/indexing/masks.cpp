@@ -1,0 +1,39 @@
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/creation.h>
+#include <kiln/ops/indexing.h>
+
+#include "array_math.h"
+#include "tensor_impl.h"
+
+namespace kiln {
+namespace {
+
+/// For each element of the last two dimensions, the diagonal that it lies on.
+Tensor diagonals(const char* op, const Tensor& input) {
+  const Shape& shape = array_of(op, input).shape;
+  require(shape.size() >= 2, "{}: the input must have at least 2 dimensions, but has shape {}", op, shape);
+  return arange(input.size(-1)) - arange(input.size(-2)).unsqueeze(1);
+}
+
+}  // namespace
+
+Tensor masked_fill(Tensor input, const Tensor& mask, Scalar value) {
+  constexpr const char* kOp = "masked_fill";
+  const Array& chosen = array_of(kOp, mask);
+  require(chosen.dtype == DType::Bool, "masked_fill: the mask must be bool, but is {}", chosen.dtype);
+  broadcast_shapes(kOp, array_of(kOp, input).shape, chosen.shape);
+  Tensor filler = full({}, value, {.dtype = input.dtype()});
+  return where(mask, std::move(filler), std::move(input));
+}
+
+Tensor tril(Tensor input, int64_t diagonal) {
+  const Tensor above = diagonals("tril", input) > diagonal;
+  return masked_fill(std::move(input), above, 0);
+}
+
+Tensor triu(Tensor input, int64_t diagonal) {
+  const Tensor below = diagonals("triu", input) < diagonal;
+  return masked_fill(std::move(input), below, 0);
+}
+
+}  // namespace kiln

@@ -1,0 +1,173 @@
+#include <fmt/ranges.h>
+#include <kiln/ops/pooling.h>
+#include <kiln/ops/resize.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "array_math.h"
+#include "indexing/axis_map.h"
+#include "kernels/arguments.h"
+#include "kernels/scan.h"
+#include "primitive.h"
+#include "tensor_impl.h"
+
+namespace kiln {
+namespace {
+
+constexpr const char* kOp = "interpolate";
+
+auto& forward_cache = cache::SignatureCache::create(kOp, "forward");
+
+enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, Area };
+
+Mode checked_mode(const InterpolateOptions& options, const Shape& shape) {
+  struct Name {
+    std::string_view text;
+    Mode mode;
+    int64_t rank;  ///< 0 for any.
+  };
+  constexpr std::array<Name, 7> kNames{{{"nearest", Mode::Nearest, 0},
+                                        {"nearest-exact", Mode::NearestExact, 0},
+                                        {"linear", Mode::Linear, 3},
+                                        {"bilinear", Mode::Linear, 4},
+                                        {"trilinear", Mode::Linear, 5},
+                                        {"bicubic", Mode::Cubic, 4},
+                                        {"area", Mode::Area, 0}}};
+  const auto* name = std::ranges::find(kNames, options.mode, &Name::text);
+  require(
+      name != kNames.end(),
+      R"(interpolate: mode must be nearest, nearest-exact, linear, bilinear, trilinear, bicubic or area, but is "{}")",
+      options.mode);
+  require(name->rank == 0 || name->rank == shape.size(),
+          R"(interpolate: mode "{}" needs an input of {} dimensions, but it has shape {})", options.mode, name->rank,
+          shape);
+  require(name->rank != 0 || !options.align_corners, R"(interpolate: mode "{}" has no corners to align)", options.mode);
+  return name->mode;
+}
+
+struct Axis {
+  int64_t index;
+  int64_t in;
+  int64_t out;
+  double step;  ///< How far apart the outputs are in the input.
+
+  bool has_natural_step() const { return step == static_cast<double>(in) / static_cast<double>(out); }
+};
+
+std::vector<Axis> checked_axes(const InterpolateOptions& options, const Shape& shape) {
+  const int64_t rank = shape.size() - 2;
+  const std::vector<double>& factors = options.scale_factor.values;
+  require(options.size.empty() != factors.empty(), "interpolate: exactly one of size and scale_factor must be given");
+  require(factors.size() <= 1 || std::ssize(factors) == rank,
+          "interpolate: scale_factor must be one number or a list of {}, but is {}", rank, factors);
+  per_axis(kOp, "the input's spatial size", shape.slice(2, shape.size()), rank, 1, 1);
+  std::vector<Axis> axes;
+  for (int64_t i = 0; i < rank; ++i) {
+    const auto in = static_cast<double>(shape[i + 2]);
+    if (factors.empty()) {
+      const int64_t out = per_axis(kOp, "size", options.size, rank, 1, 1)[3 - rank + i];
+      axes.push_back({i + 2, shape[i + 2], out, in / static_cast<double>(out)});
+      continue;
+    }
+    const double factor = factors[factors.size() == 1 ? 0 : i];
+    require(in * factor >= 1 && in * factor <= kLargestOption,
+            "interpolate: scale_factor must give sizes from 1 to {}, but is {} for shape {}", kLargestOption, factors,
+            shape);
+    axes.push_back({i + 2, shape[i + 2], static_cast<int64_t>(in * factor), 1 / factor});
+  }
+  return axes;
+}
+
+/// Keys's cubic convolution, with PyTorch's constant.
+double cubic_weight(double distance) {
+  constexpr double kA = -0.75;
+  const double d = std::abs(distance);
+  return d <= 1 ? ((((kA + 2) * d) - (kA + 3)) * d * d) + 1 : kA * (((((d - 5) * d) + 8) * d) - 4);
+}
+
+AxisMap map_of(const Axis& axis, Mode mode, bool align_corners) {
+  AxisMap map(axis.index, axis.in);
+  const auto inside = [&](double position) {
+    return std::clamp<int64_t>(static_cast<int64_t>(position), 0, axis.in - 1);
+  };
+  for (int64_t i = 0; i < axis.out; ++i) {
+    const auto at = static_cast<double>(i);
+    if (mode == Mode::Nearest || mode == Mode::NearestExact) {
+      // In float32, whose rounding decides PyTorch's ties.
+      map.pick(inside(static_cast<float>((mode == Mode::Nearest ? at : at + 0.5) * static_cast<float>(axis.step))));
+      continue;
+    }
+    double centre = align_corners
+                        ? at * static_cast<double>(axis.in - 1) / std::max(static_cast<double>(axis.out - 1), 1.0)
+                        : ((at + 0.5) * axis.step) - 0.5;
+    const bool stays = mode == Mode::Linear && axis.in == axis.out;
+    if (mode == Mode::Linear) centre = stays ? at : std::max(centre, 0.0);
+    const double left = std::floor(centre);
+    if (mode == Mode::Linear) {
+      map.add(inside(left), 1 - (centre - left));
+      // Even with a weight of 0, so that NaN and infinities spread as in PyTorch.
+      map.add(inside(stays ? left : left + 1), centre - left);
+    } else {
+      for (const double tap : {left - 1, left, left + 1, left + 2}) map.add(inside(tap), cubic_weight(centre - tap));
+    }
+    map.end_slice();
+  }
+  return map;
+}
+
+/// Where oneDNN's forward pass is PyTorch's. Its backward pass is scalar code without AVX-512, so the maps do that.
+bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool align_corners) {
+  if (!is_accelerated(x) || mode == Mode::Cubic || align_corners) return false;
+  if (!std::ranges::all_of(axes, &Axis::has_natural_step)) return false;
+  if (mode == Mode::Linear) return all_finite(x);
+  // The kinds of nearest, and their roundings, agree on powers of two.
+  return std::ranges::all_of(axes, [](const Axis& axis) {
+    return axis.out % axis.in == 0 && std::has_single_bit(static_cast<uint64_t>(axis.out / axis.in));
+  });
+}
+
+Array on_onednn(const Array& x, const Shape& shape, bool is_linear) {
+  Array y = Array::channels_last(shape);
+  const auto describe = [&](const auto& engine, const auto& attributes) {
+    return dnnl::resampling_forward::primitive_desc(
+        engine, dnnl::prop_kind::forward_inference,
+        is_linear ? dnnl::algorithm::resampling_linear : dnnl::algorithm::resampling_nearest,
+        channels_last_desc(x.shape), channels_last_desc(shape), attributes);
+  };
+  cached(forward_cache, cache::Signature(x.shape, shape, is_linear), [&] {
+    return Primitive(forward_cache, describe);
+  })->run({{DNNL_ARG_SRC, x.read<float>()}, {DNNL_ARG_DST, y.write<float>()}});
+  return y;
+}
+
+}  // namespace
+
+Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
+  const Array& given = array_of(kOp, input);
+  require(given.rank() >= 3 && given.rank() <= 5,
+          "interpolate: the input must be [N, C] and one to three spatial dimensions, but has shape {}", given.shape);
+  const Mode mode = checked_mode(options, given.shape);
+  const bool picks = mode == Mode::Nearest || mode == Mode::NearestExact;
+  if (!picks) require_floating(kOp, given);
+  const std::vector<Axis> axes = checked_axes(options, given.shape);
+  Shape shape = given.shape;
+  for (const Axis& axis : axes) shape[axis.index] = axis.out;
+  check_shape(kOp, shape);
+  if (mode == Mode::Area) {
+    constexpr std::array kPools{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d};
+    return kPools[axes.size() - 1](input, shape.slice(2, shape.size()));
+  }
+
+  std::vector<AxisMap> maps;
+  // The last axis has the shortest runs, so it goes first, while an image that grows is still small.
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (!picks || axis->step != 1) maps.push_back(map_of(*axis, mode, options.align_corners));
+  }
+  const Array x = to_channels_last(given);
+  Array y = suits_onednn(x, axes, mode, options.align_corners) ? on_onednn(x, shape, mode == Mode::Linear)
+                                                               : remapped(kOp, x, maps);
+  return remap(kOp, input, std::move(maps), std::move(y));
+}
+
+}  // namespace kiln
