@@ -1,4 +1,7 @@
 #include <kiln/nn/activation.h>
+#include <kiln/ops/creation.h>
+#include <kiln/ops/prelu.h>
+#include <kiln/ops/softmax.h>
 
 #include "require.h"
 
@@ -34,5 +37,13 @@ LeakyReLU::LeakyReLU(const LeakyReluOptions& options)
 ELU::ELU(const EluOptions& options) : Lambda(with(options.inplace ? elu_ : elu, {options.alpha})) {}
 GELU::GELU(const GeluOptions& options) : Lambda(with(gelu, options)) {}
 Softplus::Softplus(const SoftplusOptions& options) : Lambda(with(softplus, options)) {}
+
+Softmax::Softmax(int64_t dim) : Lambda([dim](Tensor input) { return softmax(std::move(input), dim); }) {}
+LogSoftmax::LogSoftmax(int64_t dim) : Lambda([dim](Tensor input) { return log_softmax(std::move(input), dim); }) {}
+
+PReLU::PReLU(int64_t num_parameters, const PReluOptions& options)
+    : weight(add_parameter("weight", full({num_parameters}, options.init))) {}
+
+Tensor PReLU::forward(Tensor input) { return prelu(input, weight); }
 
 }  // namespace kiln::nn

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "array_math.h"
+#include "inspection.h"
 #include "shape_tag.h"
 #include "tensor_impl.h"
 
@@ -32,16 +33,34 @@ void convert_in_place(const Tensor& tensor, DType dtype) {
 
 Module::Module() = default;
 Module::Module(Module&&) noexcept = default;
-Module& Module::operator=(Module&&) noexcept = default;
 Module::~Module() = default;
+
+Module& Module::operator=(Module&& other) noexcept {
+  if (this == &other) return *this;
+  // `other` may be one of the children that are about to go.
+  Module incoming(std::move(other));
+  for (Slot& slot : slots_) {
+    const auto same = std::ranges::find(incoming.slots_, slot.name, &Slot::name);
+    if (same == incoming.slots_.end()) continue;
+    *slot.tensor = std::move(*same->tensor);
+    same->tensor = std::move(slot.tensor);
+  }
+  slots_ = std::move(incoming.slots_);
+  children_ = std::move(incoming.children_);
+  shape_limit_ = std::move(incoming.shape_limit_);
+  training_ = incoming.training_;
+  return *this;
+}
 
 Tensor Module::operator()(Tensor input) {
   const CallScope scope(*this, {&input});
-  return forward(std::move(input));
+  Tensor output = forward(std::move(input));
+  CallObserver::notify(*this, output);
+  return output;
 }
 
 Tensor Module::forward(Tensor /*input*/) {
-  fail("Module: it was called with one tensor, but does not override `Tensor forward(Tensor)`");
+  fail("{}: it was called with one tensor, but does not override `Tensor forward(Tensor)`", type_name(*this));
 }
 
 Module::CallScope::CallScope(const Module& module, std::initializer_list<const Tensor*> inputs) {
@@ -69,12 +88,32 @@ void Module::check_name(const std::string& name) const {
           "Module: the name \"{}\" was added twice", name);
 }
 
-void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
-  check_name(name);
+void Module::check_child(const std::string& name, Module* module) const {
   require(module != nullptr, "Module: the child \"{}\" is a null pointer", name);
   const std::vector<Module*> below = module->modules();
   require(std::ranges::find(below, this) == below.end(), "Module: the child \"{}\" contains its own parent", name);
+}
+
+void Module::add_child(const std::string& name, std::shared_ptr<Module> module) {
+  check_name(name);
+  check_child(name, module.get());
   children_.push_back({name, std::move(module)});
+}
+
+void Module::set_child(const std::string& name, std::shared_ptr<Module> module) {
+  check_child(name, module.get());
+  children_[&child_named(name) - children_.data()].module = std::move(module);
+}
+
+const Module::Child& Module::child_named(const std::string& name) const {
+  const auto child = std::ranges::find(children_, name, &Child::name);
+  if (child == children_.end()) fail("{}: there is no layer \"{}\"", type_name(*this), name);
+  return *child;
+}
+
+void Module::throw_wrong_type(const Child& child) const {
+  fail("{}: layer {} is not of the type that was asked for, but a {}", type_name(*this), child.name,
+       type_name(*child.module));
 }
 
 Tensor& Module::add_slot(const std::string& name, bool is_parameter, Tensor value) {

@@ -1,5 +1,6 @@
 #include <kiln/nn/normalization.h>
 #include <kiln/ops/batch_norm.h>
+#include <kiln/ops/normalization.h>
 
 #include "array_math.h"
 #include "tensor_impl.h"
@@ -8,7 +9,7 @@ namespace kiln::nn {
 namespace {
 
 Tensor filled_if(bool wanted, const Shape& shape, int value, DType dtype = DType::Float32) {
-  check_shape("BatchNorm", shape);
+  check_shape("normalization layer", shape);
   return wanted ? wrap(filled(shape, value, dtype)) : Tensor();
 }
 
@@ -42,5 +43,25 @@ Tensor BatchNorm<Rank>::forward(Tensor input) {
 template class BatchNorm<1>;
 template class BatchNorm<2>;
 template class BatchNorm<3>;
+
+LayerNorm::LayerNorm(const IntOrList& normalized_shape, const LayerNormOptions& options)
+    : weight(add_parameter("weight", filled_if(options.elementwise_affine, normalized_shape, 1))),
+      bias(add_parameter("bias", filled_if(options.elementwise_affine && options.bias, normalized_shape, 0))),
+      normalized_shape_(normalized_shape),
+      eps_(options.eps) {}
+
+Tensor LayerNorm::forward(Tensor input) { return layer_norm(input, normalized_shape_, weight, bias, {eps_}); }
+
+GroupNorm::GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options)
+    : weight(add_parameter("weight", filled_if(options.affine, {num_channels}, 1))),
+      bias(add_parameter("bias", filled_if(options.affine, {num_channels}, 0))),
+      num_groups_(num_groups),
+      eps_(options.eps) {
+  require(num_groups >= 1 && num_channels % num_groups == 0,
+          "GroupNorm: num_groups must be positive and divide num_channels, but they are {} and {}", num_groups,
+          num_channels);
+}
+
+Tensor GroupNorm::forward(Tensor input) { return group_norm(input, num_groups_, weight, bias, {eps_}); }
 
 }  // namespace kiln::nn

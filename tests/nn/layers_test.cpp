@@ -53,6 +53,75 @@ TEST(Layers, CallTheirOperators) {
   EXPECT_COMPUTES(kLine, nn::Softplus({.beta = 2}), softplus(x, {.beta = 2}));
 }
 
+TEST(Layers, NormalizeAndResize) {
+  EXPECT_COMPUTES(kImage, nn::LayerNorm({7, 6}, {.eps = 0.5}), layer_norm(x, {7, 6}, {}, {}, {0.5}));
+  EXPECT_COMPUTES(kImage, nn::GroupNorm(2, 4, {.eps = 0.5}), group_norm(x, 2, {}, {}, {0.5}));
+  EXPECT_COMPUTES(kLine, nn::PReLU(4, {.init = 0.5}), leaky_relu(x, {0.5}));
+  EXPECT_COMPUTES(kLine, nn::Softmax(1), softmax(x, 1));
+  EXPECT_COMPUTES(kLine, nn::LogSoftmax(-1), log_softmax(x, 2));
+  EXPECT_COMPUTES(kImage, nn::Unflatten(-1, {-1, 2}), x.reshape({2, 4, 7, 3, 2}));
+  EXPECT_COMPUTES(kImage, nn::Upsample({.scale_factor = 2}), interpolate(x, {.size = {14, 12}}));
+  EXPECT_COMPUTES(kImage, nn::ZeroPad2d({1, 2, 3, 0}), pad(x, {1, 2, 3, 0}));
+  EXPECT_COMPUTES(kLine, nn::ConstantPad1d(2, 5), pad(x, {2, 2}, {.value = 5}));
+  EXPECT_COMPUTES(kImage, nn::ReflectionPad2d(1), pad(x, {1, 1, 1, 1}, {"reflect"}));
+  EXPECT_COMPUTES(kVolume, nn::ReplicationPad3d(1), pad(x, {1, 1, 1, 1, 1, 1}, {"replicate"}));
+  EXPECT_COMPUTES(kLine, nn::CircularPad1d({0, 3}), pad(x, {0, 3}, {"circular"}));
+  EXPECT_ERROR("Pad2d: padding must be one number or a list of 4", nn::ZeroPad2d({1, 2}));
+  EXPECT_ERROR("GroupNorm: num_groups must be positive and divide", nn::GroupNorm(3, 4));
+}
+
+TEST(Layers, DropOnlyInTraining) {
+  nn::Sequential model{nn::Dropout(0.2), nn::Dropout2d(), nn::Dropout(0.2, {.inplace = true})};
+  const Tensor x = ones({8, 8, 4, 4});
+  EXPECT_NEAR(mean((model(x) != 0).to(DType::Float32)).item(), 0.8 * 0.5 * 0.8, 0.2);
+  model.eval();
+  EXPECT_TRUE(model(x).is_same(x));
+  EXPECT_ERROR("Dropout: p must be from 0 to 1, but is 20", nn::Dropout(20));
+}
+
+TEST(Layers, LeaveThePaddingRowAtZero) {
+  nn::Embedding table(3, 2, {.padding_idx = -1});
+  const Tensor rows = table(tensor({2, 0, 0}));
+  sum(rows).backward();
+  EXPECT_TRUE(equal(rows[0], zeros({2})));
+  EXPECT_TRUE(equal(table.weight.grad(), tensor({{2.0, 2.0}, {0.0, 0.0}, {0.0, 0.0}})));
+  EXPECT_ERROR("padding_idx 3 is outside the 3 rows", nn::Embedding(3, 2, {.padding_idx = 3}));
+}
+
+TEST(Losses, CallTheirOperatorsAndKeepWeightsAsBuffers) {
+  const Tensor x = rand({2, 3});
+  const Tensor y = rand({2, 3});
+  const Tensor classes = tensor({2, 0});
+  const Tensor weight = rand({3});
+  EXPECT_TRUE(equal(nn::MSELoss()(x, y), mse_loss(x, y)));
+  EXPECT_TRUE(equal(nn::L1Loss({.reduction = "sum"})(x, y), l1_loss(x, y, {"sum"})));
+  EXPECT_TRUE(equal(nn::SmoothL1Loss({.beta = 0.2})(x, y), smooth_l1_loss(x, y, {.beta = 0.2})));
+  EXPECT_TRUE(equal(nn::HuberLoss({.delta = 0.2})(x, y), huber_loss(x, y, {.delta = 0.2})));
+  EXPECT_TRUE(equal(nn::BCELoss()(x, y), binary_cross_entropy(x, y)));
+  EXPECT_TRUE(equal(nn::KLDivLoss()(x, y), kl_div(x, y)));
+  EXPECT_TRUE(equal(nn::NLLLoss({.weight = weight})(x, classes), nll_loss(x, classes, {weight})));
+  EXPECT_TRUE(nn::BCEWithLogitsLoss({.pos_weight = weight}).state_dict().contains("pos_weight"));
+  const nn::CrossEntropyLoss criterion({.weight = weight});
+  criterion.to(DType::Float64);
+  EXPECT_TRUE(allclose(criterion(x.to(DType::Float64), classes), cross_entropy(x, classes, {weight})));
+}
+
+TEST(MultiheadAttention, AttendsToItsOneInputAndRefusesMistakes) {
+  nn::MultiheadAttention attention(4, 2, {.dropout = 0.5});
+  const Tensor x = randn({3, 2, 4});
+  EXPECT_FALSE(allclose(attention(x), attention(x)));
+  attention.eval();
+  EXPECT_TRUE(allclose(attention(x), attention(x, x, x).output, {.atol = 1e-5}));
+  EXPECT_FALSE(attention(x, x, x, {.need_weights = false}).weights.defined());
+  EXPECT_EQ(attention(zeros({3, 0, 4})).shape(), Shape({3, 0, 4}));
+  EXPECT_ERROR("multiple of num_heads, but they are 4 and 3", nn::MultiheadAttention(4, 3));
+  EXPECT_ERROR("must be [L, N, 4], [S, N, 4] and [S, N, 4]", attention(x, x.transpose(0, 1), x));
+  EXPECT_ERROR("attn_mask must have shape [3, 3] or [4, 3, 3]", attention(x, x, x, {.attn_mask = zeros({3})}));
+  EXPECT_ERROR("key_padding_mask must have shape [2, 3]", attention(x, x, x, {.key_padding_mask = zeros({3, 2})}));
+  EXPECT_ERROR("must be bool or floating-point", attention(x, x, x, {.attn_mask = full({3, 3}, 1)}));
+  EXPECT_ERROR("but is \"swish\"", nn::TransformerEncoderLayer(4, 2, {.activation = "swish"}));
+}
+
 TEST(Layers, ActivationsWorkInPlaceOnRequest) {
   for (const bool inplace : {false, true}) {
     EXPECT_COMPUTES(kLine, nn::ReLU({.inplace = inplace}), relu(x), inplace);

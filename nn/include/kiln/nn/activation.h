@@ -74,4 +74,25 @@ struct Hardsigmoid : Lambda {
   explicit Hardsigmoid(const InplaceOptions& options = {});
 };
 
+struct Softmax : Lambda {
+  explicit Softmax(int64_t dim);
+};
+struct LogSoftmax : Lambda {
+  explicit LogSoftmax(int64_t dim);
+};
+
+struct PReluOptions {
+  double init = 0.25;
+};
+
+class PReLU : public Module {
+ public:
+  explicit PReLU(int64_t num_parameters = 1, const PReluOptions& options = {});
+  PReLU(PReLU&&) = default;
+  PReLU& operator=(PReLU&& other) noexcept { return assign(*this, other); }
+  Tensor forward(Tensor input) override;
+
+  Tensor& weight;
+};
+
 }  // namespace kiln::nn

@@ -26,6 +26,8 @@ template <int Rank>
 class Conv : public Module {
  public:
   Conv(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size, const ConvOptions& options = {});
+  Conv(Conv&&) = default;
+  Conv& operator=(Conv&& other) noexcept { return assign(*this, other, &Conv::options_); }
   Tensor forward(Tensor input) override;
   const kiln::ConvOptions& options() const { return options_; }
 
@@ -41,6 +43,8 @@ class ConvTranspose : public Module {
  public:
   ConvTranspose(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size,
                 const ConvTransposeOptions& options = {});
+  ConvTranspose(ConvTranspose&&) = default;
+  ConvTranspose& operator=(ConvTranspose&& other) noexcept { return assign(*this, other, &ConvTranspose::options_); }
   Tensor forward(Tensor input) override;
   const kiln::ConvTransposeOptions& options() const { return options_; }
 

@@ -11,6 +11,8 @@ struct LinearOptions {
 class Linear : public Module {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+  Linear(Linear&&) = default;
+  Linear& operator=(Linear&& other) noexcept { return assign(*this, other); }
   Tensor forward(Tensor input) override;
 
   Tensor& weight;
@@ -25,6 +27,17 @@ class Flatten : public Module {
  private:
   int64_t start_dim_;
   int64_t end_dim_;
+};
+
+/// Splits one dimension into `sizes`, of which one may be -1.
+class Unflatten : public Module {
+ public:
+  Unflatten(int64_t dim, const Shape& sizes) : dim_(dim), sizes_(sizes) {}
+  Tensor forward(Tensor input) override;
+
+ private:
+  int64_t dim_;
+  Shape sizes_;
 };
 
 class Identity : public Module {

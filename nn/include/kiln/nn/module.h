@@ -38,6 +38,8 @@ struct IncompatibleKeys {
 /// These references stay valid when the module is moved. Pass a tensor on with std::move at its last use: operators
 /// fuse, and reuse memory, only when they get the last handle. Many threads may call one module in eval mode.
 ///
+/// Assigning to a layer replaces it, as in `model.fc = nn::Linear(512, 10)`. Make the optimizer afterwards.
+///
 /// A module with other arguments or results defines an `operator()` of its own in place of `forward`.
 class Module {
  public:
@@ -102,7 +104,16 @@ class Module {
  protected:
   Module();
   Module(Module&&) noexcept;
-  Module& operator=(Module&&) noexcept;
+  /// References to its parameters and buffers stay valid, and see the new tensors of their names.
+  Module& operator=(Module&& other) noexcept;
+
+  /// The move assignment of a layer, which C++ does not generate for a class with references.
+  template <class Layer, class... Members>
+  static Layer& assign(Layer& self, Layer& other, Members Layer::*... members) noexcept {
+    ((self.*members = other.*members), ...);
+    self.Module::operator=(std::move(other));
+    return self;
+  }
 
   /// Applies the shape limit to one call. An `operator()` of the user's own starts with
   /// `const CallScope scope(*this, {&query, &key});`.
@@ -120,6 +131,22 @@ class Module {
   };
   /// For containers: every child as it was added, repeats included.
   const std::vector<Child>& child_slots() const { return children_; }
+  const Child& child_named(const std::string& name) const;
+  template <std::derived_from<Module> M>
+  M& child_as(const Child& child) const {
+    auto* module = dynamic_cast<M*>(child.module.get());
+    if (module == nullptr) throw_wrong_type(child);
+    return *module;
+  }
+  template <std::derived_from<Module> M>
+  M& replace_child(const std::string& name, M module) {
+    return replace_child(name, std::make_shared<M>(std::move(module)));
+  }
+  template <std::derived_from<Module> M>
+  M& replace_child(const std::string& name, const std::shared_ptr<M>& module) {
+    set_child(name, module);
+    return *module;
+  }
 
  private:
   struct Slot {
@@ -129,7 +156,10 @@ class Module {
   };
 
   void check_name(const std::string& name) const;
+  void check_child(const std::string& name, Module* module) const;
   void add_child(const std::string& name, std::shared_ptr<Module> module);
+  void set_child(const std::string& name, std::shared_ptr<Module> module);
+  [[noreturn]] void throw_wrong_type(const Child& child) const;
   Tensor& add_slot(const std::string& name, bool is_parameter, Tensor value);
   /// Every defined tensor here and below, under each of its names.
   void visit_slots(const std::string& prefix, FunctionRef<void(const std::string&, const Slot&)> visit) const;

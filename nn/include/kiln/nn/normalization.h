@@ -17,6 +17,8 @@ template <int Rank>
 class BatchNorm : public Module {
  public:
   explicit BatchNorm(int64_t num_features, const BatchNormOptions& options = {});
+  BatchNorm(BatchNorm&&) = default;
+  BatchNorm& operator=(BatchNorm&& other) noexcept { return assign(*this, other, &BatchNorm::options_); }
   Tensor forward(Tensor input) override;
   const BatchNormOptions& options() const { return options_; }
 
@@ -34,6 +36,53 @@ class BatchNorm : public Module {
 using BatchNorm1d = BatchNorm<1>;
 using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+class LayerNorm : public Module {
+ public:
+  explicit LayerNorm(const IntOrList& normalized_shape, const LayerNormOptions& options = {});
+  LayerNorm(LayerNorm&&) = default;
+  LayerNorm& operator=(LayerNorm&& other) noexcept {
+    return assign(*this, other, &LayerNorm::normalized_shape_, &LayerNorm::eps_);
+  }
+  Tensor forward(Tensor input) override;
+
+  // Undefined where the options leave them out.
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  Shape normalized_shape_;
+  double eps_;
+};
+
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;
+};
+
+class GroupNorm : public Module {
+ public:
+  GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options = {});
+  GroupNorm(GroupNorm&&) = default;
+  GroupNorm& operator=(GroupNorm&& other) noexcept {
+    return assign(*this, other, &GroupNorm::num_groups_, &GroupNorm::eps_);
+  }
+  Tensor forward(Tensor input) override;
+
+  // Undefined unless affine.
+  Tensor& weight;
+  Tensor& bias;
+
+ private:
+  int64_t num_groups_;
+  double eps_;
+};
 
 class LocalResponseNorm : public Module {
  public:

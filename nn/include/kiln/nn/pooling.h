@@ -28,14 +28,32 @@ class AdaptivePool : public Module {
   IntOrList output_size_;
 };
 
-using MaxPool1d = Pool<MaxPoolOptions, max_pool1d>;
-using MaxPool2d = Pool<MaxPoolOptions, max_pool2d>;
-using MaxPool3d = Pool<MaxPoolOptions, max_pool3d>;
-using AvgPool1d = Pool<AvgPoolOptions, avg_pool1d>;
-using AvgPool2d = Pool<AvgPoolOptions, avg_pool2d>;
-using AvgPool3d = Pool<AvgPoolOptions, avg_pool3d>;
-using AdaptiveAvgPool1d = AdaptivePool<adaptive_avg_pool1d>;
-using AdaptiveAvgPool2d = AdaptivePool<adaptive_avg_pool2d>;
-using AdaptiveAvgPool3d = AdaptivePool<adaptive_avg_pool3d>;
+struct MaxPool1d : Pool<MaxPoolOptions, max_pool1d> {
+  using Pool::Pool;
+};
+struct MaxPool2d : Pool<MaxPoolOptions, max_pool2d> {
+  using Pool::Pool;
+};
+struct MaxPool3d : Pool<MaxPoolOptions, max_pool3d> {
+  using Pool::Pool;
+};
+struct AvgPool1d : Pool<AvgPoolOptions, avg_pool1d> {
+  using Pool::Pool;
+};
+struct AvgPool2d : Pool<AvgPoolOptions, avg_pool2d> {
+  using Pool::Pool;
+};
+struct AvgPool3d : Pool<AvgPoolOptions, avg_pool3d> {
+  using Pool::Pool;
+};
+struct AdaptiveAvgPool1d : AdaptivePool<adaptive_avg_pool1d> {
+  using AdaptivePool::AdaptivePool;
+};
+struct AdaptiveAvgPool2d : AdaptivePool<adaptive_avg_pool2d> {
+  using AdaptivePool::AdaptivePool;
+};
+struct AdaptiveAvgPool3d : AdaptivePool<adaptive_avg_pool3d> {
+  using AdaptivePool::AdaptivePool;
+};
 
 }  // namespace kiln::nn

@@ -1,0 +1,14 @@
+#include <kiln/nn/dropout.h>
+
+#include "dropout/mask.h"
+
+namespace kiln::nn {
+
+Dropout::Dropout(double p, const InplaceOptions& options) : Dropout(options.inplace ? dropout_ : dropout, p) {}
+Dropout::Dropout(Function function, double p) : function_(function), p_(p) {
+  check_dropout_probability("Dropout", "p", p);
+}
+
+Tensor Dropout::forward(Tensor input) { return function_(std::move(input), {.p = p_, .training = is_training()}); }
+
+}  // namespace kiln::nn
