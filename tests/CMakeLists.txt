@@ -48,7 +48,7 @@ target_compile_options(parity_runner PRIVATE -O0)
 kiln_test_program(kiln_parity SOURCES parity/main.cpp USES parity_runner)
 kiln_test_program(parity_test SOURCES parity/runner_test.cpp USES parity_runner GTest::gmock GTest::gtest_main)
 kiln_test(parity.runner COMMAND parity_test)
-foreach(cases IN ITEMS core)
+foreach(cases IN ITEMS core library edge)
   kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
             ALSO sse41 reference unfused)
 endforeach()

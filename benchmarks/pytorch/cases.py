@@ -8,6 +8,8 @@ import json
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +19,26 @@ from safetensors.torch import save_file
 from torch import Tensor, ones, randn, tensor, zeros
 
 RUNNING = ("running_mean", "running_var")
-NOT_IN_FUNCTIONAL = {
+CONSTANTS = (*RUNNING, "target", "pos_weight", "attn_mask", "key_padding_mask", "src_mask", "src_key_padding_mask")
+WEIGHTED_LOSSES = ("nll_loss", "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits")
+
+
+def run_module(kind: Any, **arguments: Any) -> Tensor:
+    """The arguments are those of the constructor and of forward, and the parameters."""
+    made, called = ({k: arguments.pop(k) for k in signature(f).parameters if k in arguments} for f in (kind, kind.forward))
+    result = torch.func.functional_call(kind(**made), arguments, kwargs=called, strict=True)
+    if isinstance(result, Tensor):
+        return result
+    return result[0] if result[1] is None else torch.cat([part.flatten() for part in result])
+
+
+NOT_IN_FUNCTIONAL: dict[str, Any] = {
     "cat": lambda input, other, dim: torch.cat([input, other], dim),
     **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "sum", "mean", "amax", "exp")},
+    **{name: getattr(torch, name) for name in ("flip", "gather", "index_select", "masked_fill", "tril", "triu")},
+    **{name: partial(run_module, getattr(torch.nn, name)) for name in ("MultiheadAttention", "TransformerEncoderLayer")},
+    "topk": lambda **arguments: torch.topk(**arguments).values,
+    "sort": lambda **arguments: torch.sort(**arguments).values,
 }
 NAN, INF = float("nan"), float("inf")
 
@@ -40,7 +59,8 @@ def call(op: str, name: str = "", **arguments: Any) -> Case:
 
 def evaluate(case: Case, dtype: torch.dtype, grad_output: Tensor | None = None) -> dict[str, Tensor]:
     inputs = {k: v.detach().to(dtype, copy=True) if v.is_floating_point() else v for k, v in case.inputs.items()}
-    leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in (*RUNNING, "target")}
+    constants = (*CONSTANTS, "weight") if case.op in WEIGHTED_LOSSES else CONSTANTS
+    leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in constants}
     attrs = {"running_mean": None, "running_var": None} if case.op == "batch_norm" else {}
     output = (NOT_IN_FUNCTIONAL.get(case.op) or getattr(F, case.op))(**{**attrs, **inputs, **case.attrs})
     if case.op.startswith("max_pool") and output.isinf().any() and inputs["input"].isfinite().all():
@@ -64,7 +84,7 @@ def write(case: Case, path: Path) -> bool:
     """Skips a call that PyTorch refuses, or that its own float32 cannot meet with room to spare."""
     try:
         want = evaluate(case, torch.float64)
-    except (RuntimeError, ValueError):
+    except (AssertionError, IndexError, RuntimeError, ValueError):
         return False
     with torch.backends.mkldnn.flags(enabled=False):
         single = evaluate(case, torch.float32, want["grad_output"])
@@ -220,7 +240,111 @@ def edge(rounds: int) -> Iterator[Case]:
     yield call("matmul", "empty_inner", input=zeros(3, 0), other=zeros(0, 4))
 
 
-SETS = {"core": core, "library": library, "edge": edge}
+def maybe(value: Any) -> Any:
+    return pick(None, value)
+
+
+def resizing() -> Iterator[Case]:
+    for mode in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
+        rank = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode)
+        corners, rank = (pick(False, False, True), rank) if rank else (None, pick(1, 2, 3))
+        how = pick({"size": per_axis(rank, 1, 2, 4, 6, 7)}, {"scale_factor": pick(2.0, 0.6, 1.4, 1.7, 3.0)},
+                   {"scale_factor": [pick(1.0, 1.5, 2.0) for _ in range(rank)]})
+        yield call("interpolate", input=randn(2, pick(1, 5), *per_axis(rank, 1, 3, 4)), mode=mode, align_corners=corners,
+                   **how)
+    for mode in ("constant", "reflect", "replicate", "circular"):
+        rank = pick(1, 2, 3)
+        yield call("pad", input=randn(2, 2, *per_axis(rank, 3, 4)), pad=per_axis(2 * rank, -1, 0, 1, 2), mode=mode,
+                   value=maybe(1.5) if mode == "constant" else None)
+
+
+def indexing() -> Iterator[Case]:
+    x, dim = randn(3, 4, 5), pick(0, 1, -1)
+    yield call("embedding", input=torch.randint(4, (2, 5)), weight=randn(4, 3), padding_idx=maybe(pick(0, -2)))
+    yield call("index_select", input=x, dim=dim, index=torch.randint(3, (6,)))
+    yield call("gather", input=x, dim=dim, index=torch.randint(3, (3, 2, 5)))
+    yield call("flip", input=x, dims=pick([0], [1, -1]))
+    yield call("masked_fill", input=x, mask=randn(4, 1) > 0, value=2.5)
+    yield call(pick("tril", "triu"), input=x, diagonal=pick(-1, 0, 2))
+    yield call("topk", input=x, k=pick(1, 3), dim=maybe(dim), largest=maybe(False))
+    yield call("sort", input=x, dim=maybe(dim), descending=maybe(True))
+
+
+def losses() -> Iterator[Case]:
+    def loss(op: str, **arguments: Any) -> Case:
+        return call(op, **{"input": 2 * randn(4, 5), "reduction": pick(None, "sum", "none"), **arguments})
+
+    chances = torch.rand(4, 5).round(decimals=1)
+    yield from (loss(op, target=randn(4, 5)) for op in ("mse_loss", "l1_loss"))
+    yield loss("smooth_l1_loss", target=randn(4, 5), beta=pick(None, 0.0, 0.5))
+    yield loss("huber_loss", target=randn(4, 5), delta=maybe(2.0))
+    yield loss("binary_cross_entropy", input=torch.rand(4, 5), target=chances, weight=maybe(torch.rand(5)))
+    yield loss("binary_cross_entropy_with_logits", target=chances, weight=maybe(torch.rand(4, 1)),
+               pos_weight=maybe(3 * torch.rand(5)))
+    yield loss("kl_div", target=chances, log_target=maybe(True), reduction=pick(None, "batchmean", "none"))
+    for op in ("nll_loss", "cross_entropy"):
+        yield loss(op, target=torch.randint(5, (4,)), weight=maybe(torch.rand(5)), ignore_index=maybe(1))
+
+
+def layers() -> Iterator[Case]:
+    width = pick(1, 6, 19)
+    x = randn(2, 6, width)
+    yield call("layer_norm", input=x, normalized_shape=[width], weight=maybe(randn(width)), eps=maybe(0.1))
+    yield call("group_norm", input=x, num_groups=pick(1, 2), weight=randn(6), bias=maybe(randn(6)), eps=maybe(0.1))
+    yield call("prelu", input=pick(x, x[0, 0]), weight=randn(pick(1, 1, 6)))
+    yield from (call(op, input=3 * x, dim=pick(0, 1, 2)) for op in ("softmax", "log_softmax"))
+    yield call("matmul", input=x, other=randn(*pick([], [2], [3, 1]), width, pick(1, 5)))
+    keys = pick(1, 6, 18)
+    mask = pick(None, randn(6, keys), randn(2, 1, keys) > 0, randn(6, 1) > 0)
+    yield call("scaled_dot_product_attention", query=x, key=randn(pick(1, 2), keys, width), value=randn(2, keys, 3),
+               attn_mask=mask, is_causal=maybe(True) if mask is None else None, scale=maybe(0.3))
+
+
+def attention_modules() -> Iterator[Case]:
+    def module(name: str, made: dict[str, Any], **called: Any) -> Case:
+        parameters = getattr(torch.nn, name)(**made).named_parameters()
+        return call(name, **made, **called, **{key: randn(value.shape) / 2 for key, value in parameters})
+
+    def forbidden(*shape: int) -> Tensor:
+        return (randn(shape) > 0.5).index_fill(-1, tensor([0]), False)
+
+    batch, shared = pick([], [2], [2]), {"batch_first": pick(False, True), "bias": pick(False, True)}
+
+    def sequence(length: int, size: int) -> Tensor:
+        return randn(*batch, length, size) if shared["batch_first"] else randn(length, *batch, size)
+
+    kdim, vdim = pick((6, 6), (6, 6), (5, 4))
+    yield module("MultiheadAttention", {"embed_dim": 6, "num_heads": 3, "kdim": kdim, "vdim": vdim, **shared},
+                 query=sequence(4, 6), key=sequence(5, kdim), value=sequence(5, vdim),
+                 attn_mask=pick(None, forbidden(4, 5), forbidden(6 if batch else 3, 4, 5)),
+                 key_padding_mask=maybe(forbidden(*batch, 5)), need_weights=maybe(False), average_attn_weights=maybe(False))
+    causal = pick({}, {"src_mask": forbidden(5, 5)}, {"src_mask": ones(5, 5).triu(1).bool(), "is_causal": True})
+    yield module("TransformerEncoderLayer",
+                 {"d_model": 6, "nhead": 2, "dim_feedforward": 7, "dropout": 0.0, "activation": pick("relu", "gelu"),
+                  "norm_first": pick(False, True), "layer_norm_eps": pick(1e-5, 0.1), **shared},
+                 src=sequence(5, 6), src_key_padding_mask=maybe(forbidden(*batch, 5)), **causal)
+
+
+def options(rounds: int) -> Iterator[Case]:
+    """The operators, modules and arguments that `library` leaves out."""
+    for _ in range(rounds):
+        yield from (*resizing(), *indexing(), *losses(), *layers(), *attention_modules())
+
+
+def extremes(rounds: int) -> Iterator[Case]:
+    """Those calls again: with an empty batch, and with NaN or an infinity in their first argument."""
+    for case in options(rounds):
+        name, first = next((key, value) for key, value in case.inputs.items() if value.is_floating_point())
+        spoiled = first.clone()
+        # PyTorch's own kernels disagree on whether is_causal hides an infinite score.
+        spoiled.view(-1)[random.randrange(first.numel())] = NAN if "is_causal" in case.attrs else pick(NAN, INF, -INF)
+        yield Case("", case.op, {**case.inputs, name: spoiled}, case.attrs)
+        if pick(False, True):
+            batched = {key: value[:0] for key, value in case.inputs.items() if value.shape[0] == first.shape[0]}
+            yield Case("", case.op, case.inputs | batched, case.attrs)
+
+
+SETS = {"core": core, "library": library, "edge": edge, "options": options, "extremes": extremes}
 
 
 def main() -> None:

@@ -72,6 +72,13 @@ bool Call::read(const std::string& name, Padding& value) {
   return true;
 }
 
+bool Call::read(const std::string& name, FloatOrList& value) {
+  const json* given = attribute(name);
+  if (given == nullptr) return false;
+  value.values = given->is_array() ? given->get<std::vector<double>>() : std::vector{get<double>(name)};
+  return true;
+}
+
 void Call::check_all_known() const {
   for (const auto& [name, tensor] : tensors_) require(known_tensors_.contains(name), "unknown tensor input.{}", name);
   for (const auto& [name, value] : attributes_->items()) {

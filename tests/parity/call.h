@@ -1,10 +1,12 @@
 #pragma once
 
 #include <kiln/ops/convolution.h>
+#include <kiln/ops/resize.h>
 #include <kiln/serialize.h>
 
 #include <functional>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <set>
 
 namespace kiln::parity {
@@ -26,6 +28,14 @@ class Call {
   bool read(const std::string& name, std::string& value);
   bool read(const std::string& name, IntOrList& value);
   bool read(const std::string& name, Padding& value);
+  bool read(const std::string& name, FloatOrList& value);
+  /// A tensor argument, in place of an attribute.
+  bool read(const std::string& name, Tensor& value) { return (value = optional(name)).defined(); }
+  template <class T>
+  bool read(const std::string& name, std::optional<T>& value) {
+    T given{};
+    return read(name, given) && (value = given).has_value();
+  }
 
   template <class T>
   T get(const std::string& name, T fallback) {

@@ -1,5 +1,6 @@
 // One row for each operator. A row leaves absent attributes to Kiln's defaults, so those are checked too.
 
+#include <kiln/nn/attention.h>
 #include <kiln/ops.h>
 
 #include "call.h"
@@ -13,30 +14,60 @@ Options options(Call& call) {
   Options result;
 #define FIELD(name) \
   if constexpr (requires { result.name; }) call.read(#name, result.name)
+  FIELD(activation);
+  FIELD(align_corners);
   FIELD(alpha);
   FIELD(approximate);
+  FIELD(attn_mask);
+  FIELD(average_attn_weights);
+  FIELD(batch_first);
   FIELD(beta);
+  FIELD(bias);
   FIELD(ceil_mode);
   FIELD(count_include_pad);
+  FIELD(delta);
+  FIELD(descending);
   FIELD(dilation);
+  FIELD(dim);
+  FIELD(dim_feedforward);
+  FIELD(dropout);
+  FIELD(dropout_p);
   FIELD(eps);
   FIELD(groups);
   FIELD(ignore_index);
+  FIELD(is_causal);
   FIELD(k);
+  FIELD(kdim);
   FIELD(keepdim);
+  FIELD(key_padding_mask);
   FIELD(label_smoothing);
+  FIELD(largest);
+  FIELD(layer_norm_eps);
+  FIELD(log_target);
   FIELD(max_val);
   FIELD(min_val);
+  FIELD(mode);
   FIELD(momentum);
+  FIELD(need_weights);
   FIELD(negative_slope);
+  FIELD(norm_first);
   FIELD(output_padding);
   FIELD(padding);
+  FIELD(padding_idx);
+  FIELD(pos_weight);
   FIELD(reduction);
+  FIELD(scale);
+  FIELD(scale_factor);
+  FIELD(size);
+  FIELD(src_key_padding_mask);
+  FIELD(src_mask);
   FIELD(stride);
   FIELD(threshold);
   FIELD(training);
+  FIELD(value);
+  FIELD(vdim);
+  FIELD(weight);
 #undef FIELD
-  if constexpr (requires { result.weight; }) result.weight = call.optional("weight");
   return result;
 }
 
@@ -76,7 +107,55 @@ Operator loss(Tensor (*function)(const Tensor&, const Tensor&, const Options&)) 
   return [=](Call& c) { return function(c.input(), c.tensor("target"), options<Options>(c)); };
 }
 
+Operator with_integer(Tensor (*function)(Tensor, int64_t), const char* name) {
+  return [=](Call& c) { return function(c.input(), c.get<int64_t>(name)); };
+}
+
+Operator indexed(Tensor (*function)(const Tensor&, int64_t, const Tensor&)) {
+  return [=](Call& c) { return function(c.input(), c.get<int64_t>("dim"), c.tensor("index")); };
+}
+
+// A module's case holds its parameters as arguments, under their names.
+
+template <class Layer>
+void read_weight_and_bias(Call& c, const std::string& name, Layer& layer) {
+  c.read(name + ".weight", layer.weight);
+  c.read(name + ".bias", layer.bias);
+}
+
+void read_parameters(Call& c, const std::string& prefix, nn::MultiheadAttention& layer) {
+  c.read(prefix + "in_proj_weight", layer.in_proj_weight);
+  c.read(prefix + "q_proj_weight", layer.q_proj_weight);
+  c.read(prefix + "k_proj_weight", layer.k_proj_weight);
+  c.read(prefix + "v_proj_weight", layer.v_proj_weight);
+  c.read(prefix + "in_proj_bias", layer.in_proj_bias);
+  read_weight_and_bias(c, prefix + "out_proj", layer.out_proj);
+}
+
+/// The output, followed by the weights if they are needed.
+Tensor multihead_attention(Call& c) {
+  nn::MultiheadAttention layer(c.get<int64_t>("embed_dim"), c.get<int64_t>("num_heads"),
+                               options<nn::MultiheadAttentionOptions>(c));
+  read_parameters(c, "", layer);
+  const auto [output, weights] =
+      layer(c.tensor("query"), c.tensor("key"), c.tensor("value"), options<nn::MultiheadAttentionCall>(c));
+  return weights.defined() ? cat({output.flatten(), weights.flatten()}) : output;
+}
+
+Tensor encoder_layer(Call& c) {
+  nn::TransformerEncoderLayer layer(c.get<int64_t>("d_model"), c.get<int64_t>("nhead"),
+                                    options<nn::TransformerEncoderLayerOptions>(c));
+  read_parameters(c, "self_attn.", layer.self_attn);
+  read_weight_and_bias(c, "linear1", layer.linear1);
+  read_weight_and_bias(c, "linear2", layer.linear2);
+  read_weight_and_bias(c, "norm1", layer.norm1);
+  read_weight_and_bias(c, "norm2", layer.norm2);
+  return layer(c.tensor("src"), options<nn::TransformerEncoderLayerCall>(c));
+}
+
 const std::map<std::string, Operator> kOperators{
+    {"MultiheadAttention", multihead_attention},
+    {"TransformerEncoderLayer", encoder_layer},
     {"adaptive_avg_pool1d", adaptive_pooling(adaptive_avg_pool1d)},
     {"adaptive_avg_pool2d", adaptive_pooling(adaptive_avg_pool2d)},
     {"adaptive_avg_pool3d", adaptive_pooling(adaptive_avg_pool3d)},
@@ -91,6 +170,8 @@ const std::map<std::string, Operator> kOperators{
        return batch_norm(c.input(), c.optional("running_mean"), c.optional("running_var"), c.optional("weight"),
                          c.optional("bias"), options<BatchNormOptions>(c));
      }},
+    {"binary_cross_entropy", loss(binary_cross_entropy)},
+    {"binary_cross_entropy_with_logits", loss(binary_cross_entropy_with_logits)},
     {"cat", [](Call& c) { return cat({c.input(), c.tensor("other")}, c.get<int64_t>("dim", 0)); }},
     {"conv1d", convolution(conv1d)},
     {"conv2d", convolution(conv2d)},
@@ -101,31 +182,67 @@ const std::map<std::string, Operator> kOperators{
     {"cross_entropy", loss(cross_entropy)},
     {"div", binary(div)},
     {"elu", unary(elu)},
+    {"embedding", [](Call& c) { return embedding(c.input(), c.tensor("weight"), options<EmbeddingOptions>(c)); }},
     {"exp", unary(exp)},
+    {"flip", [](Call& c) { return flip(c.input(), c.get<IntOrList>("dims")); }},
+    {"gather", indexed(gather)},
     {"gelu", unary(gelu)},
+    {"group_norm",
+     [](Call& c) {
+       return group_norm(c.input(), c.get<int64_t>("num_groups"), c.optional("weight"), c.optional("bias"),
+                         options<NormalizationOptions>(c));
+     }},
     {"hardsigmoid", unary(hardsigmoid)},
     {"hardswish", unary(hardswish)},
     {"hardtanh", unary(hardtanh)},
+    {"huber_loss", loss(huber_loss)},
+    {"index_select", indexed(index_select)},
+    {"interpolate", [](Call& c) { return interpolate(c.input(), options<InterpolateOptions>(c)); }},
+    {"kl_div", loss(kl_div)},
+    {"l1_loss", loss(l1_loss)},
+    {"layer_norm",
+     [](Call& c) {
+       return layer_norm(c.input(), c.get<IntOrList>("normalized_shape"), c.optional("weight"), c.optional("bias"),
+                         options<NormalizationOptions>(c));
+     }},
     {"leaky_relu", unary(leaky_relu)},
     {"linear", [](Call& c) { return linear(c.input(), c.tensor("weight"), c.optional("bias")); }},
     {"local_response_norm",
      [](Call& c) {
        return local_response_norm(c.input(), c.get<int64_t>("size"), options<LocalResponseNormOptions>(c));
      }},
+    {"log_softmax", with_integer(log_softmax, "dim")},
+    {"masked_fill", [](Call& c) { return masked_fill(c.input(), c.tensor("mask"), c.get<double>("value")); }},
+    {"matmul", [](Call& c) { return matmul(c.input(), c.tensor("other")); }},
     {"max_pool1d", pooling(max_pool1d)},
     {"max_pool2d", pooling(max_pool2d)},
     {"max_pool3d", pooling(max_pool3d)},
     {"mean", reduction(mean)},
     {"mish", unary(mish)},
+    {"mse_loss", loss(mse_loss)},
     {"mul", binary(mul)},
+    {"nll_loss", loss(nll_loss)},
+    {"pad", [](Call& c) { return pad(c.input(), c.get<IntOrList>("pad"), options<PadOptions>(c)); }},
+    {"prelu", [](Call& c) { return prelu(c.input(), c.tensor("weight")); }},
     {"relu", unary(relu)},
     {"relu6", unary(relu6)},
+    {"scaled_dot_product_attention",
+     [](Call& c) {
+       return scaled_dot_product_attention(c.tensor("query"), c.tensor("key"), c.tensor("value"),
+                                           options<AttentionOptions>(c));
+     }},
     {"sigmoid", unary(sigmoid)},
     {"silu", unary(silu)},
+    {"smooth_l1_loss", loss(smooth_l1_loss)},
+    {"softmax", with_integer(softmax, "dim")},
     {"softplus", unary(softplus)},
+    {"sort", [](Call& c) { return sort(c.input(), options<SortOptions>(c)).values; }},
     {"sub", binary(sub)},
     {"sum", reduction(sum)},
     {"tanh", unary(tanh)},
+    {"topk", [](Call& c) { return topk(c.input(), c.get<int64_t>("k"), options<TopkOptions>(c)).values; }},
+    {"tril", with_integer(tril, "diagonal")},
+    {"triu", with_integer(triu, "diagonal")},
 };
 
 }  // namespace
