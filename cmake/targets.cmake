@@ -20,6 +20,11 @@ function(kiln_layer name)
   target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno -fno-trapping-math)
   kiln_compile_options(kiln_${name})
+  if(KILN_SANITIZE)
+    # Such a build starts from nothing, and spends much of its time on these.
+    target_precompile_headers(kiln_${name} PRIVATE <algorithm> <cmath> <deque> <functional> <list> <map> <memory>
+                              <mutex> <ranges> <unordered_map> <vector> <fmt/format.h> <fmt/ranges.h>)
+  endif()
 endfunction()
 
 # The library that users link: every layer's code, and only their public headers.

@@ -29,6 +29,7 @@ file(GLOB sources CONFIGURE_DEPENDS programs/*.cpp)
 kiln_test_program(programs_test SOURCES ${sources} USES kiln_workloads ZLIB::ZLIB GTest::gmock GTest::gtest_main)
 target_compile_definitions(programs_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:kiln_bench>")
 add_dependencies(programs_test fashion_mnist kiln_bench)
+add_dependencies(programs_test cache_bench variable_size)
 kiln_test(programs COMMAND programs_test)
 
 # One program for each folder of the library that has tests.
