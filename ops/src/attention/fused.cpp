@@ -30,6 +30,19 @@ Matrix<T> matrix_of(const Array& array, T* data, int64_t head) {
   return {data, array.strides[array.rank() - 2]};
 }
 
+/// The rows of a head lie apart in memory. Unless they are asked for early, each one stalls a product that is short.
+void prefetch_head(const Array& array, const float* data, int64_t head) {
+  constexpr int64_t kLine = 16;
+  constexpr int64_t kMostFloats = 4096;
+  const int64_t rows = array.shape[array.rank() - 2];
+  const int64_t columns = array.shape.back();
+  if (rows * columns > kMostFloats) return;
+  const Matrix matrix = matrix_of(array, data, head);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < columns; i += kLine) __builtin_prefetch(matrix.from_row(row).data + i, 0, 2);
+  }
+}
+
 /// c = a b, for c of `rows` by `columns`.
 void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> c, int64_t rows, int64_t columns,
               int64_t depth) {
@@ -150,6 +163,9 @@ Array forward(const Operands& in, const Settings& settings) {
   job.run("forward", 1, [&](int64_t begin, int64_t end) {
     const Weights weights(job);
     for (int64_t head = begin; head < end; ++head) {
+      prefetch_head(in.query, job.query, head);
+      prefetch_head(in.value, job.value, head);
+      prefetch_head(y, out, head);
       weights.for_each_block(head, [&](int64_t first, const Scores& scores, Matrix<float> kept) {
         multiply(kept, matrix_of(in.value, job.value, head), matrix_of(y, out, head).from_row(first), scores.rows,
                  job.value_size, scores.columns);
@@ -171,6 +187,9 @@ std::array<Array, 3> backward(const Operands& in, const Settings& settings, cons
     const Matrix value_columns = weights.room(job.value_size);
     const Matrix dscores = weights.room(weights.block_rows());
     for (int64_t head = begin; head < end; ++head) {
+      prefetch_head(in.query, job.query, head);
+      prefetch_head(dy, upstream, head);
+      for (size_t i = 0; i < out.size(); ++i) prefetch_head(gradients[i], out[i], head);
       const Matrix value = matrix_of(in.value, job.value, head);
       gemm::transpose(value.data, value.pitch, job.keys, job.value_size, value_columns.data, value_columns.pitch);
       const auto gradient = [&](size_t i) { return matrix_of(gradients[i], out[i], head); };
