@@ -6,6 +6,14 @@
 #include "recorder.h"
 
 namespace kiln::autograd {
+namespace {
+
+/// 0 for a tensor without a history, which a write cannot make wrong.
+uint64_t version_in_graph(const Tensor& tensor) {
+  return tensor.defined() && !tensor.is_leaf() ? optional_array(tensor).storage->version() : 0;
+}
+
+}  // namespace
 
 bool ForwardContext::needs_input_grad(size_t input) const { return recorder_->needs(input); }
 
@@ -21,10 +29,16 @@ Tensor apply(std::string name, const std::vector<Tensor>& inputs, FunctionRef<Te
   require(backward != nullptr, "{}: the backward function is empty", name);
   Recorder record(name, inputs);
   ForwardContext context(record);
+  std::vector<uint64_t> versions(inputs.size());
+  std::ranges::transform(inputs, versions.begin(), version_in_graph);
   Array result = [&] {
     const NoGradGuard no_grad;
     return take(name, forward(context));
   }();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    require(!record.needs(i) || version_in_graph(inputs[i]) == versions[i],
+            "{}: the forward function wrote to input {}, which the graph cannot follow; write to a clone()", name, i);
+  }
   // The graph would not see a later write to the result reach the input.
   const auto shares_result = [&](const Tensor& input) { return optional_array(input).storage == result.storage; };
   if (std::ranges::any_of(inputs, shares_result)) result = clone(result);

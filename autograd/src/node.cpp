@@ -71,6 +71,15 @@ NodePtr write_through(TensorImpl& base, const Array& view, NodePtr written) {
   return node;
 }
 
+/// `retain_grad` belongs to the tensor, so it passes to the tensor's new node.
+void replace_node(TensorImpl& tensor, NodePtr node) {
+  if (tensor.node && std::exchange(tensor.node->retains_grad, false)) {
+    node->retains_grad = true;
+    node->grad = std::move(tensor.node->grad);
+  }
+  tensor.node = std::move(node);
+}
+
 }  // namespace
 
 NodePtr make_node(std::string name, const Array& result) {
@@ -85,7 +94,7 @@ NodePtr make_node(std::string name, const Array& result) {
 
 NodePtr node_of(TensorImpl& tensor) {
   if (tensor.base && tensor.rewrites != tensor.base->rewrites) {
-    tensor.node = read_through(*tensor.base, tensor.array);
+    replace_node(tensor, read_through(*tensor.base, tensor.array));
     tensor.rewrites = tensor.base->rewrites;
   }
   return tensor.node && !tensor.node->frozen ? tensor.node : nullptr;
@@ -94,8 +103,7 @@ NodePtr node_of(TensorImpl& tensor) {
 void rewrite_history(TensorImpl& tensor, NodePtr node) {
   TensorImpl& owner = tensor.base ? *tensor.base : tensor;
   if (tensor.base) node = write_through(owner, tensor.array, std::move(node));
-  if (owner.node) node->retains_grad = std::exchange(owner.node->retains_grad, false);
-  owner.node = std::move(node);
+  replace_node(owner, std::move(node));
   ++owner.rewrites;
 }
 

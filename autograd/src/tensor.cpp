@@ -111,11 +111,15 @@ void Tensor::set_grad(const Tensor& gradient) const {
     require(gradient.shape() == array.shape && gradient.dtype() == array.dtype,
             "set_grad: the gradient must be {} of shape {}, but is {} of shape {}", array.dtype, array.shape,
             gradient.dtype(), gradient.shape());
+    require(!is_same(gradient), "set_grad: a tensor cannot be its own gradient");
     if (!impl_->node) requires_grad_().requires_grad_(false);
   }
   if (!impl_->node) return;
+  // Backward adds to each element, so none may share its memory.
+  Array values = optional_array(gradient);
+  if (values.has_repeats()) values = kiln::clone(values);
   const std::scoped_lock lock(impl_->node->mutex);
-  impl_->node->grad = gradient.defined() ? gradient.detach() : Tensor();
+  impl_->node->grad = wrap(std::move(values));
 }
 
 void Tensor::retain_grad() const {

@@ -126,6 +126,8 @@ Tensor Tensor::squeeze(int64_t dim) const {
 
 Tensor Tensor::unsqueeze(int64_t dim) const {
   Shape sizes = array_of("unsqueeze", *this).shape;
+  require(sizes.size() < Shape::kMaxRank, "unsqueeze: a tensor has at most {} dimensions, and the shape is already {}",
+          Shape::kMaxRank, sizes);
   sizes.insert(wrap_axis("unsqueeze", dim, sizes.size() + 1), 1);
   return reshaped("unsqueeze", *this, sizes);
 }

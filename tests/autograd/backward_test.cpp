@@ -94,6 +94,26 @@ TEST(Backward, KeepsAnInnerGradientOnlyIfAsked) {
   EXPECT_VALUES(second.grad(), 60);
 }
 
+TEST(Backward, KeepsTheGradientOfAViewThatWasWritten) {
+  const Tensor w = leaf({1, 2});
+  const Tensor base = w.clone();
+  const Tensor view = base.view({1, 2});
+  view.retain_grad();
+  view *= 2;
+  sum(view * 3).backward({.retain_graph = true});
+  EXPECT_VALUES(view.grad(), 3, 3);
+  base += 1;
+  sum(view).backward();
+  EXPECT_VALUES(view.grad(), 4, 4);
+}
+
+TEST(Backward, AddsToAGradientThatWasSetExpanded) {
+  const Tensor w = leaf({1, 1, 1});
+  w.set_grad(ones({1}).expand({3}));
+  sum(w * arange(3)).backward();
+  EXPECT_VALUES(w.grad(), 1, 2, 3);
+}
+
 TEST(Backward, RunsAgainOnlyOnARetainedGraph) {
   const Tensor w = leaf({0, 0});
   const Tensor loss = 3 * cross_entropy(exp(w), tensor(0));
@@ -120,6 +140,8 @@ TEST(Backward, RefusesWrongCalls) {
   EXPECT_ERROR("undefined", Tensor().backward());
   EXPECT_ERROR("only a leaf can stop", (w * 2).requires_grad_(false));
   EXPECT_ERROR("must be float32 of shape [2]", w.set_grad(ones({3})));
+  EXPECT_ERROR("cannot be its own gradient", w.set_grad(w));
+  EXPECT_ERROR("unsqueeze: a tensor has at most 8 dimensions", ones(Shape::filled(8, 1)).unsqueeze(0));
 }
 
 TEST(Backward, FreesSavedTensorsAsItPasses) {
@@ -208,6 +230,17 @@ TEST(UserFunction, IsHeldToItsInputs) {
   EXPECT_ERROR("mine backward: it must return 1 gradients", backward_returning({}));
   EXPECT_ERROR("a gradient of shape [3] for an input of shape [2]", backward_returning({ones({3})}));
   EXPECT_TRUE(is_grad_enabled());
+}
+
+TEST(UserFunction, MayWriteOnlyToInputsWithoutAHistory) {
+  const auto doubled = [](const Tensor& x) {
+    return autograd::apply(
+        "doubled", {x}, [&](auto&) { return x *= 2; }, [](auto&, const Tensor& grad) { return std::vector{2 * grad}; });
+  };
+  const Tensor w = leaf({1, 2});
+  EXPECT_ERROR("doubled: the forward function wrote to input 0", doubled(w.clone()));
+  EXPECT_VALUES(doubled(w), 2, 4);
+  EXPECT_VALUES(doubled(ones({1})), 2);
 }
 
 TEST(InPlace, RefusesALeafUnlessTheGraphIsOff) {
