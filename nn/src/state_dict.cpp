@@ -15,6 +15,9 @@ std::string listing(std::string_view heading, const std::vector<std::string>& na
   return names.empty() ? "" : fmt::format("\n  {}: {}", heading, fmt::join(names, ", "));
 }
 
+/// Many published weights are older than this counter of batch norm's, and PyTorch loads them.
+bool may_be_absent(const std::string& name) { return ("." + name).ends_with(".num_batches_tracked"); }
+
 }  // namespace
 
 StateDict Module::state_dict() const {
@@ -34,11 +37,13 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
   for (const auto& [name, tensor] : own) {
     const auto given = state.find(name);
     if (given == state.end() || !given->second.defined()) {
-      keys.missing_keys.push_back(name);
+      if (!may_be_absent(name)) keys.missing_keys.push_back(name);
     } else if (given->second.shape() != tensor.shape()) {
       keys.mismatched_keys.push_back(name);
       wrong_shapes.push_back(fmt::format("{} is {} but must be {}", name, given->second.shape(), tensor.shape()));
     } else {
+      require(!array_of(kOp, tensor).has_repeats(),
+              "{}: the model's \"{}\" is expanded, so its elements share memory; add a clone() of it", kOp, name);
       // A source that is part of this model could be overwritten before its turn.
       const Array& source = array_of(kOp, given->second);
       copies.emplace_back(array_of(kOp, tensor), own_storages.contains(source.storage.get()) ? clone(source) : source);

@@ -118,6 +118,24 @@ TEST(Module, LoadsAllOrNothingUnlessToldOtherwise) {
   EXPECT_TRUE(equal(model(x), other(x)));
 }
 
+TEST(Module, LoadsWeightsWithoutTheBatchCounter) {
+  Block block;
+  block(randn({2, 2, 3, 3}));
+  StateDict state = Block().state_dict();
+  state.erase("norm.num_batches_tracked");
+  EXPECT_TRUE(block.load_state_dict(state).missing_keys.empty());
+  EXPECT_TRUE(equal(block.conv.weight, state["conv.weight"]));
+  EXPECT_EQ(block.norm.num_batches_tracked.item(), 1);
+}
+
+TEST(Module, RefusesToLoadIntoAnExpandedTensor) {
+  nn::Identity module;
+  const Tensor first = module.add_buffer("first", zeros({1}));
+  module.add_buffer("second", zeros({1}).expand({3}));
+  EXPECT_ERROR("\"second\" is expanded", module.load_state_dict({{"first", ones({1})}, {"second", arange(3.0)}}));
+  EXPECT_EQ(first.item(), 0);
+}
+
 TEST(Module, LoadsItsOwnTensorsInAnotherOrder) {
   nn::BatchNorm1d norm(1);
   StateDict state = norm.state_dict();
