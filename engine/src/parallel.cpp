@@ -25,7 +25,7 @@ thread_local bool serial = false;
 
 int default_threads() {
   if (const auto count = environment::integer("KILN_NUM_THREADS", 1, kMostThreads)) return static_cast<int>(*count);
-  if (environment::text("OMP_NUM_THREADS")) return omp_get_max_threads();
+  if (environment::text("OMP_NUM_THREADS")) return std::min(omp_get_max_threads(), kMostThreads);
   return std::min(allowed_cores(), cgroup_quota().value_or(kMostThreads));
 }
 

@@ -64,8 +64,11 @@ void report_at_exit() {
 
 Records& records() {
   static Records* const instance = [] {
+    const bool whole_program = environment::text("KILN_PROFILE").value_or("0") != "0";
+    // This also refuses a malformed KILN_LOG now, not at exit, where nothing could catch it.
+    if (whole_program) logging::debug("profiling until the program exits");
     auto* made = new Records;
-    if (environment::text("KILN_PROFILE").value_or("0") != "0") {
+    if (whole_program) {
       made->on = true;
       made->started = now();
       std::atexit(report_at_exit);

@@ -196,6 +196,22 @@ TEST(Profiler, CountsSpansOnlyWhileOn) {
   EXPECT_EQ(std::ranges::count(table, '\n'), 3) << table;
 }
 
+[[noreturn]] void profile_with_a_bad_log_level() {
+  setenv("KILN_PROFILE", "1", 1);
+  setenv("KILN_LOG", "loud", 1);
+  try {
+    profiler::start();
+  } catch (const Error& error) {
+    std::fputs(error.what(), stderr);
+  }
+  std::exit(0);
+}
+
+TEST(ProfilerDeathTest, ABadLogLevelDoesNotAbortAtExit) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // Settings are read once, so this needs a new process.
+  EXPECT_EXIT(profile_with_a_bad_log_level(), testing::ExitedWithCode(0), "KILN_LOG must be");
+}
+
 TEST(Profiler, TraceIsJsonWhateverTheNames) {
   const ScratchFolder folder;
   profiler::start();
