@@ -1,4 +1,7 @@
 find_package(dnnl 3.13 CONFIG REQUIRED)
+# As a path, because a project that embeds Kiln cannot see the imported target.
+get_target_property(kiln_dependency_dir DNNL::dnnl LOCATION)
+cmake_path(GET kiln_dependency_dir PARENT_PATH kiln_dependency_dir)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)

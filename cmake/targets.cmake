@@ -19,6 +19,8 @@ function(kiln_layer name)
   target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/src)
   target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno -fno-trapping-math)
+  # A project that embeds Kiln and names no build type would get unoptimized kernels.
+  target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:>:-O3>)
   kiln_compile_options(kiln_${name})
   if(KILN_SANITIZE)
     # Such a build starts from nothing, and spends much of its time on these.
@@ -37,7 +39,9 @@ function(kiln_library)
   endforeach()
   target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
   # conda's linker looks for a library's own dependencies under its sysroot, unless told where they are.
-  target_link_options(kiln INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link=$<TARGET_FILE_DIR:DNNL::dnnl>>")
+  target_link_options(kiln INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link=${kiln_dependency_dir}>")
+  set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   kiln_compile_options(kiln)
 endfunction()
 

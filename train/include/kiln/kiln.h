@@ -17,3 +17,4 @@
 #include <kiln/serialize.h>
 #include <kiln/settings.h>
 #include <kiln/tensor.h>
+#include <kiln/version.h>

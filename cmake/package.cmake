@@ -1,0 +1,44 @@
+# `cmake --install` and `cpack`: the public headers, the library, and what find_package(kiln) reads.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# Bundled libraries get a folder of their own, where they shadow none of the system's.
+set(library_dir ${CMAKE_INSTALL_LIBDIR}/kiln)
+# The compiler's libraries stand apart again, so that a newer compiler's programs can keep their own.
+set(runtime_dir ${library_dir}/runtime)
+set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+
+install(TARGETS kiln EXPORT kiln LIBRARY DESTINATION ${library_dir} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+foreach(layer IN LISTS kiln_layers)
+  install(DIRECTORY ${layer}/include/kiln TYPE INCLUDE)
+endforeach()
+install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY examples/quickstart DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+
+if(KILN_BUNDLE_DEPENDENCIES)
+  install(CODE "set(library \"$<TARGET_FILE:kiln>\")
+                set(library_dir \"${library_dir}\")
+                set(runtime_dir \"${runtime_dir}\")
+                set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")")
+  install(SCRIPT cmake/bundle.cmake)
+  # Leaves room in the file for the path that bundle.cmake sets.
+  set_target_properties(kiln PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/runtime")
+else()
+  set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+
+install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${config_dir})
+configure_package_config_file(cmake/kiln-config.cmake.in kiln-config.cmake
+                              INSTALL_DESTINATION ${config_dir} PATH_VARS library_dir runtime_dir)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
+        DESTINATION ${config_dir})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+  set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+  include(CPack)
+endif()
