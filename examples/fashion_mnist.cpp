@@ -14,7 +14,6 @@ namespace {
 
 constexpr int64_t kBatchSize = 128;
 constexpr double kPeakLearningRate = 0.05;
-constexpr int64_t kStepsPerCheckpoint = 100;
 
 struct Flags {
   int epochs = 2;
@@ -23,6 +22,7 @@ struct Flags {
       fs::exists(KILN_DATA_DIR "/fashion-mnist") ? KILN_DATA_DIR "/fashion-mnist" : "/usr/share/datasets/fashion-mnist";
   fs::path out = "runs/fashion_mnist";
   bool resume = false;
+  int checkpoint_every = 100;
 };
 
 nn::Sequential convnet() {
@@ -94,7 +94,7 @@ void train(const Flags& flags) {
       loss.backward();
       optimizer.step();
       schedule.step();
-      if (loader.batch() % kStepsPerCheckpoint == 0) checkpoint.save(checkpoint_path);
+      if (loader.batch() % flags.checkpoint_every == 0) checkpoint.save(checkpoint_path);
       progress.update({{"loss", loss.item()}});
     }
     checkpoint.save(checkpoint_path);
@@ -118,6 +118,8 @@ int main(int argc, char** argv) {
     app.add_option("--data", flags.data, "The folder of the four IDX files, gzipped or not");
     app.add_option("--out", flags.out, "The folder for model.safetensors and the checkpoint");
     app.add_flag("--resume", flags.resume, "Go on from the checkpoint in --out, if there is one");
+    app.add_option("--checkpoint-every", flags.checkpoint_every, "Steps between the checkpoints within an epoch")
+        ->check(CLI::Range(1, 1'000'000));
     app.parse(argc, argv);
     train(flags);
     return 0;

@@ -41,6 +41,9 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
   endif()
 endforeach()
 
+set_property(SOURCE train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
+             KILN_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+
 # PyTorch's results, on every kind of kernel.
 add_library(parity_runner OBJECT parity/call.cpp parity/operators.cpp parity/runner.cpp)
 target_link_libraries(parity_runner PUBLIC kiln::kiln kiln_internals nlohmann_json::nlohmann_json)

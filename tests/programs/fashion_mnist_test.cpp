@@ -57,15 +57,25 @@ TEST_F(FashionMnist, LearnsAndEndsWithTheSameBytesAfterKills) {
   EXPECT_EQ(state.at("5.num_batches_tracked").item<int64_t>(), 24);
   EXPECT_EQ(state.at("9.weight").shape(), Shape({128, 3136}));
 
-  const std::vector<std::string> resume{"--epochs", "8", "--resume"};
-  train("killed", resume, {.kill_at = "epoch 2/8  1/3"});
-  train("killed", resume, {.kill_at = "epoch 4/8  3/3"});  // About to write a checkpoint.
+  const std::vector<std::string> resume{"--epochs", "8", "--resume", "--checkpoint-every", "2"};
+  const ProcessOptions kills[] = {{.kill_at = " 1/3"},                             // Before any step is saved.
+                                  {.kill_at = " 2/3"},                             // After a checkpoint in an epoch.
+                                  {.kill_at = " 3/3"},                             // About to write one.
+                                  {.kill_at = " 1/3", .kill_after_writing = 100},  // In its header.
+                                  {.kill_at = " 3/3", .kill_after_writing = 2'000'000}};  // In its tensors.
+  for (const ProcessOptions& options : kills) {
+    const Outcome killed = train("killed", resume, options);
+    EXPECT_EQ(killed.status, -1) << options.kill_at << '\n' << killed.err;
+  }
+  train("killed", resume, {.kill_at = "epoch 8/8  3/3", .kill_after_writing = 1'000'000});
   for (int again = 0; again < 2; ++again) {
     const Outcome resumed = train("killed", resume);
     EXPECT_EQ(resumed.status, 0) << resumed.err;
-    EXPECT_THAT(resumed.err, Not(HasSubstr("epoch 1/8")));
+    EXPECT_THAT(resumed.err, Not(HasSubstr("epoch 7/8")));
     EXPECT_TRUE(folder.read("killed/model.safetensors") == folder.read("new/whole/model.safetensors"));
   }
+  EXPECT_TRUE(folder.read("killed/checkpoint.safetensors") == folder.read("new/whole/checkpoint.safetensors"));
+  EXPECT_FALSE(std::filesystem::exists(folder.path("killed/.kiln-partial-0")));
 }
 
 TEST_F(FashionMnist, DrawsABarOnATerminalWhateverTheLocale) {

@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,9 +25,23 @@ struct Outcome {
 struct ProcessOptions {
   /// Kills the program as soon as its standard error holds this.
   std::string kill_at;
+  /// Puts that off until it has written this many bytes of a file.
+  std::optional<rlim_t> kill_after_writing;
   /// Makes its standard error a terminal.
   bool terminal = false;
 };
+
+inline void kill_program(pid_t process, const ProcessOptions& options) {
+  if (!options.kill_after_writing) {
+    kill(process, SIGKILL);
+    return;
+  }
+  // Past this limit, a write ends the process with SIGXFSZ.
+  const rlimit file_size{*options.kill_after_writing, *options.kill_after_writing};
+  const rlimit no_core{0, 0};
+  prlimit(process, RLIMIT_CORE, &no_core, nullptr);
+  prlimit(process, RLIMIT_FSIZE, &file_size, nullptr);
+}
 
 /// Runs one of the programs in the build's bin folder.
 inline Outcome run_program(std::vector<std::string> words, const ProcessOptions& options = {}) {
@@ -58,7 +74,7 @@ inline Outcome run_program(std::vector<std::string> words, const ProcessOptions&
   Outcome outcome;
   for (char byte = 0; read(ends[0], &byte, 1) == 1;) {
     outcome.err += byte;
-    if (!options.kill_at.empty() && outcome.err.ends_with(options.kill_at)) kill(child, SIGKILL);
+    if (!options.kill_at.empty() && outcome.err.ends_with(options.kill_at)) kill_program(child, options);
   }
   int status = 0;
   waitpid(child, &status, 0);

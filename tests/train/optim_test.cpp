@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "expect_error.h"
+#include "expect_tensor.h"
 #include "layout.h"
 #include "packed.h"
 #include "tensor_impl.h"
@@ -10,38 +11,10 @@
 namespace kiln {
 namespace {
 
-using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 using ::testing::Key;
-using ::testing::Pointwise;
 
 Tensor parameter(const Shape& shape) { return randn(shape, {.requires_grad = true}); }
-
-TEST(SGD, TwentyStepsMatchPyTorch) {
-  // torch.optim.SGD in float64, from [1, -2, 0.5], with the gradient sin(3 * value + step).
-  const std::pair<optim::SGDOptions, std::vector<double>> cases[] = {
-      {{}, {0.987772891835, -2.01782270032, 0.467448679024}},
-      {{.momentum = 0.9}, {1.10607796371, -2.18539402503, 0.395066080238}},
-      {{.momentum = 0.9, .dampening = 0.3}, {1.07101415518, -2.13868405875, 0.377779276779}},
-      {{.momentum = 0.8, .weight_decay = 0.1, .nesterov = true}, {0.822423463773, -1.80946335378, 0.32637699829}},
-      {{.weight_decay = 0.2, .maximize = true}, {0.917374830253, -1.84137644711, 0.470627300471}},
-      {{.momentum = 0.5, .dampening = 0.1, .weight_decay = 0.05, .maximize = true},
-       {0.946397578868, -1.92610133544, 0.494091640012}}};
-  for (auto [options, expected] : cases) {
-    for (const DType dtype : {DType::Float32, DType::Float64}) {
-      options.lr = 0.02;
-      const Tensor values = tensor({1.0, -2.0, 0.5}, {.dtype = dtype, .requires_grad = true});
-      optim::SGD optimizer({values}, options);
-      for (int step = 0; step < 20; ++step) {
-        std::vector<double> grad = values.to_vector<double>();
-        for (double& value : grad) value = std::sin((3 * value) + step);
-        values.set_grad(tensor(grad, {.dtype = dtype}));
-        optimizer.step();
-      }
-      EXPECT_THAT(values.to_vector<double>(), Pointwise(DoubleNear(dtype == DType::Float32 ? 2e-6 : 1e-10), expected));
-    }
-  }
-}
 
 TEST(SGD, UpdatesEveryElementOnceWhateverTheSizesAndStrides) {
   const int threads = get_num_threads();
@@ -64,24 +37,56 @@ TEST(SGD, UpdatesEveryElementOnceWhateverTheSizesAndStrides) {
   for (size_t i = 0; i < params.size(); ++i) EXPECT_TRUE(allclose(params[i], expected[i], {.atol = 1e-6})) << i;
 }
 
-TEST(SGD, WorksInTheParametersLayoutWithoutReorders) {
+template <class O>
+void expect_no_reorders(const Hyperparameters& options, const std::vector<std::string>& states) {
   const Tensor packed = parameter({5, 7});
   const Tensor plain = packed.detach().clone().requires_grad_();
   const LayoutPtr layout = Layout::permuted({5, 7}, {1, 0});
   const PackedInput packs(array_of("test", packed), layout);
   packed.set_grad(randn({5, 7}));
   plain.set_grad(packed.grad().clone());
-  optim::SGD optimizer({packed, plain}, {.lr = 0.1, .momentum = 0.9, .weight_decay = 0.1});
+  O optimizer({packed, plain});
+  for (const auto& [name, value] : options) optimizer.param_groups()[0][name] = value;
   optimizer.step();
 
   const cache::Stats before = cache::total();
+  nn::utils::clip_grad_norm_({packed, plain}, 5);
+  nn::utils::clip_grad_value_({packed, plain}, 0.5);
   optimizer.step();
   EXPECT_EQ(cache::total().hits + cache::total().misses, before.hits + before.misses);
   const StateDict state = optimizer.state_dict();
   EXPECT_EQ(packed_layout(array_of("test", packed)), layout);
-  EXPECT_EQ(packed_layout(array_of("test", state.at("state.0.momentum_buffer"))), layout);
   EXPECT_TRUE(equal(packed, plain));
-  EXPECT_TRUE(equal(state.at("state.0.momentum_buffer"), state.at("state.1.momentum_buffer")));
+  for (const std::string& name : states) {
+    EXPECT_EQ(packed_layout(array_of("test", state.at("state.0." + name))), layout);
+    EXPECT_TRUE(equal(state.at("state.0." + name), state.at("state.1." + name)));
+  }
+}
+
+TEST(Optimizer, WorksInTheParametersLayoutWithoutReorders) {
+  expect_no_reorders<optim::SGD>({{"momentum", 0.9}, {"weight_decay", 0.1}}, {"momentum_buffer"});
+  expect_no_reorders<optim::AdamW>({{"amsgrad", 1}}, {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"});
+  expect_no_reorders<optim::RMSprop>({{"momentum", 0.9}, {"centered", 1}},
+                                     {"square_avg", "grad_avg", "momentum_buffer"});
+}
+
+TEST(ClipGradNorm, ReturnsTheNormAndHidesNoNaN) {
+  using nn::utils::clip_grad_norm_;
+  const Tensor large = parameter({200, 200});
+  const Tensor small = parameter({2});
+  EXPECT_EQ(clip_grad_norm_({large}, 1).item(), 0);
+  large.set_grad(full({200, 200}, 0x1p100).t());  // Its squares overflow float32.
+  EXPECT_EQ(clip_grad_norm_({large, small, large}, 100).item(), 200 * 0x1p100);
+  EXPECT_TRUE(allclose(large.grad(), full({200, 200}, 0.5)));
+
+  small.set_grad(tensor({NAN, 1.0F}));
+  EXPECT_ERROR("the norm of the gradients is nan", clip_grad_norm_({small}, 1, {.error_if_nonfinite = true}));
+  nn::utils::clip_grad_value_({small}, 0.25);
+  EXPECT_VALUES(small.grad(), NAN, 0.25);
+  EXPECT_VALUES(clip_grad_norm_({small, large}, 1, {.norm_type = INFINITY}), NAN);
+  EXPECT_VALUES(small.grad(), NAN, NAN);
+  EXPECT_ERROR("max_norm must be at least 0, but is -1", clip_grad_norm_({small}, -1));
+  EXPECT_ERROR("norm_type must be positive", clip_grad_norm_({small}, 1, {.norm_type = 0}));
 }
 
 TEST(Optimizer, GroupsInheritOptionsAndSkipParametersWithoutGradients) {
@@ -134,7 +139,21 @@ TEST(Optimizer, RefusesMistakes) {
   EXPECT_ERROR("floating-point", optim::SGD({arange(2)}));
   EXPECT_ERROR("lr must be at least 0, but is nan", optim::SGD({p}, {.lr = NAN}));
   EXPECT_ERROR("nesterov needs", optim::SGD({p}, {.nesterov = true}));
+  EXPECT_ERROR("AdamW: betas must be below 1, but are 0.9 and 1", optim::AdamW({p}, {.betas = {0.9, 1}}));
+  EXPECT_ERROR("RMSprop: alpha must be at least 0", optim::RMSprop({p}, {.alpha = -1}));
   optim::SGD optimizer({p});
+  optim::Adam other({p});
+  EXPECT_ERROR("Adam: the saved state has no", other.load_state_dict(optimizer.state_dict()));
+  EXPECT_ERROR("step_size must be positive", optim::StepLR(optimizer, 0));
+  EXPECT_ERROR("gamma must be at least 0", optim::ExponentialLR(optimizer, -1));
+  EXPECT_ERROR("start_factor must be above 0", optim::LinearLR(optimizer, {.start_factor = 0}));
+  EXPECT_ERROR("T_max must be positive", optim::CosineAnnealingLR(optimizer, 0));
+  EXPECT_ERROR("T_0 and T_mult must be positive", optim::CosineAnnealingWarmRestarts(optimizer, 0));
+  EXPECT_ERROR("there are 1 and 1", optim::SequentialLR(optimizer, {optim::StepLR(optimizer, 1)}, {3}));
+  EXPECT_ERROR("another optimizer", optim::SequentialLR(optimizer, {optim::StepLR(other, 1)}, {}));
+  EXPECT_ERROR("-1 follows 0", optim::SequentialLR(other, {optim::StepLR(other, 1), optim::StepLR(other, 1)}, {-1}));
+  EXPECT_ERROR("\"best\"", optim::ReduceLROnPlateau(optimizer, {.mode = "best"}));
+  EXPECT_ERROR("factor must be", optim::ReduceLROnPlateau(optimizer, {.factor = 1}));
   EXPECT_ERROR("no option \"rate\"", optimizer.add_param_group({parameter({1})}, {{"rate", 1}}));
   EXPECT_ERROR("given twice", optimizer.add_param_group({p}));
   EXPECT_ERROR("total_steps must be positive", optim::OneCycleLR(optimizer, 0.1, 0));
@@ -148,38 +167,14 @@ TEST(Optimizer, RefusesMistakes) {
   EXPECT_ERROR("changed in place", loss.backward());
 }
 
-TEST(OneCycleLR, TwentyStepsMatchPyTorch) {
-  struct Case {
-    optim::OneCycleOptions options;
-    std::vector<double> rates;
-    std::vector<double> momenta;
-  };
-  // torch.optim.lr_scheduler.OneCycleLR with a peak of 0.05, at the steps 0, 1, 3, 5, 7, 12, 18 and 19.
-  const Case cases[] = {
-      {{},
-       {0.002, 0.00658359214, 0.0334164079, 0.05, 0.0475242316, 0.0250001, 0.000626999688, 2e-07},
-       {0.95, 0.94045085, 0.88454915, 0.85, 0.854951557, 0.9, 0.948746396, 0.95}},
-      {{.pct_start = 0.5, .anneal_strategy = "linear", .div_factor = 10, .final_div_factor = 100},
-       {0.005, 0.01, 0.02, 0.03, 0.04, 0.035015, 0.005045, 5e-05},
-       {0.95, 0.938888889, 0.916666667, 0.894444444, 0.872222222, 0.88, 0.94, 0.95}},
-      {{.pct_start = 0.25, .base_momentum = 0.5, .max_momentum = 0.7, .three_phase = true},
-       {0.002, 0.00902943725, 0.0429705627, 0.0429705627, 0.00902943725, 0.00141547347, 4.07029757e-05, 2e-07},
-       {0.7, 0.670710678, 0.529289322, 0.529289322, 0.670710678, 0.7, 0.7, 0.7}}};
-  for (const Case& expected : cases) {
-    optim::SGD optimizer({parameter({1})});
-    optim::OneCycleLR schedule(optimizer, 0.05, 20, expected.options);
-    Case got;
-    for (const int step : {0, 1, 3, 5, 7, 12, 18, 19}) {
-      while (schedule.last_epoch() < step) schedule.step();
-      got.rates.push_back(schedule.get_last_lr()[0]);
-      got.momenta.push_back(optimizer.param_groups()[0]["momentum"]);
-    }
-    EXPECT_THAT(got.rates, Pointwise(DoubleNear(1e-10), expected.rates));
-    EXPECT_THAT(got.momenta, Pointwise(DoubleNear(1e-9), expected.momenta));
-    schedule.step();
-    EXPECT_EQ(schedule.get_last_lr()[0], got.rates.back());
-    EXPECT_ERROR("step 21 is beyond its total_steps of 20", schedule.step());
-  }
+TEST(OneCycleLR, CyclesMomentumAndKeepsItsLastValues) {
+  optim::SGD optimizer({parameter({1})});
+  optim::OneCycleLR schedule(optimizer, 0.05, 10);
+  while (schedule.last_epoch() < 2) schedule.step();
+  EXPECT_EQ(optimizer.param_groups()[0]["momentum"], 0.85);
+  while (schedule.last_epoch() < 10) schedule.step();
+  EXPECT_DOUBLE_EQ(schedule.get_last_lr()[0], 2e-7);
+  EXPECT_ERROR("step 11 is beyond its total_steps of 10", schedule.step());
 }
 
 TEST(OneCycleLR, StaysInRangeOnTheShortestRuns) {
@@ -201,7 +196,8 @@ TEST(OneCycleLR, HasAPeakForEachGroupAndAState) {
   schedule.step();
   schedule.step();
   const StateDict at_peak = schedule.state_dict();
-  EXPECT_THAT(at_peak, ElementsAre(Key("base_lrs.0"), Key("base_lrs.1"), Key("last_epoch")));
+  EXPECT_THAT(at_peak, ElementsAre(Key("base_lrs.0"), Key("base_lrs.1"), Key("last_epoch"), Key("last_lrs.0"),
+                                   Key("last_lrs.1")));
   schedule.step();
   schedule.load_state_dict(at_peak);
   EXPECT_EQ(schedule.last_epoch(), 2);

@@ -16,6 +16,13 @@ int64_t StateReader::integer(const std::string& name) {
   return value.item<int64_t>();
 }
 
+int64_t StateReader::count(const std::string& name) {
+  const int64_t value = integer(name);
+  require(value >= 0 && value < int64_t{1} << 62, "{}: the saved \"{}\" must be at least 0 and below 2^62, but is {}",
+          owner_, name, value);
+  return value;
+}
+
 void StateReader::expect(const std::string& name, int64_t value) {
   const int64_t saved = integer(name);
   require(saved == value, "{}: the state was saved with {} = {}, but it is now {}", owner_, name, saved, value);

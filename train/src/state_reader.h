@@ -23,6 +23,8 @@ class StateReader {
   bool contains(const std::string& name) const { return rest_.contains(name); }
   Tensor take(const std::string& name, const Shape& shape);
   int64_t integer(const std::string& name);
+  /// An integer that is at least 0, and far from overflowing.
+  int64_t count(const std::string& name);
   double real(const std::string& name) { return take(name, {}).item<double>(); }
   /// For an entry that describes the owner, and so must be the same now.
   void expect(const std::string& name, int64_t value);

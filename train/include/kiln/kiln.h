@@ -8,6 +8,7 @@
 #include <kiln/data.h>
 #include <kiln/error.h>
 #include <kiln/gradcheck.h>
+#include <kiln/graph.h>
 #include <kiln/nn.h>
 #include <kiln/ops.h>
 #include <kiln/optim.h>
@@ -18,3 +19,4 @@
 #include <kiln/settings.h>
 #include <kiln/tensor.h>
 #include <kiln/version.h>
+#include <kiln/tensorboard.h>

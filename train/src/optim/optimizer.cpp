@@ -61,6 +61,20 @@ void Optimizer::add_param_group(std::vector<Tensor> params, const Hyperparameter
   groups_.push_back(std::move(group));
 }
 
+std::vector<double> Optimizer::learning_rates() const {
+  std::vector<double> rates;
+  rates.reserve(groups_.size());
+  for (const ParamGroup& group : groups_) rates.push_back(group["lr"]);
+  return rates;
+}
+
+int64_t Optimizer::Job::count_step() const {
+  Tensor& entry = (*state)["step"];
+  const int64_t step = entry.defined() ? entry.item<int64_t>() + 1 : 1;
+  entry = number_entry(step);
+  return step;
+}
+
 void Optimizer::step() {
   std::vector<Job> jobs;
   for (ParamGroup& group : groups_) {
@@ -110,7 +124,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
         const std::string key = state_key(index, name);
         if (!reader.contains(key)) continue;
         group.states_[i][name] = name == "step"
-                                     ? number_entry(reader.integer(key))
+                                     ? number_entry(reader.count(key))
                                      : reader.take(key, param.shape()).detach().to(param.dtype()).contiguous().clone();
       }
     }

@@ -1,6 +1,6 @@
 #include <kiln/optim/sgd.h>
 
-#include "optim/sgd_kernel.h"
+#include "optim/kernels.h"
 
 namespace kiln::optim {
 namespace {
@@ -35,10 +35,9 @@ void SGD::update(const std::vector<Job>& jobs) {
   coefficients.reserve(jobs.size());
   for (const Job& job : jobs) {
     const ParamGroup& group = *job.group;
-    coefficients.push_back({.lr = group["lr"],
+    coefficients.push_back({.gradient = {group["maximize"] != 0, group["weight_decay"]},
+                            .lr = group["lr"],
                             .momentum = group["momentum"],
-                            .sign = group["maximize"] != 0 ? -1.0 : 1.0,
-                            .weight_decay = group["weight_decay"],
                             // As in PyTorch, the first gradient is not dampened.
                             .intake = job.state->contains(buffer) ? 1 - group["dampening"] : 1,
                             .nesterov = group["nesterov"] != 0});

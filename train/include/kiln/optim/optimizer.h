@@ -4,6 +4,7 @@
 #include <kiln/tensor.h>
 
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,11 +24,13 @@ class ParamGroup {
 
  private:
   friend class Optimizer;
+  friend class LRScheduler;
   void check_name(const std::string& name) const;
 
   std::vector<Tensor> params_;
   std::vector<StateDict> states_;  ///< One for each parameter.
   Hyperparameters options_;
+  std::optional<double> initial_lr_;  ///< The rate before the first schedule was made.
 };
 
 class Optimizer {
@@ -43,6 +46,8 @@ class Optimizer {
 
   std::span<ParamGroup> param_groups() { return groups_; }
   std::span<const ParamGroup> param_groups() const { return groups_; }
+  /// One for each group.
+  std::vector<double> learning_rates() const;
   /// With the constructor's options, but for `overrides`: `add_param_group(head.parameters(), {{"lr", 0.1}})`.
   void add_param_group(std::vector<Tensor> params, const Hyperparameters& overrides = {});
 
@@ -58,6 +63,9 @@ class Optimizer {
     Tensor param;
     Tensor grad;
     StateDict* state;
+
+    /// Adds one to the state's "step", and returns it.
+    int64_t count_step() const;
   };
 
   /// `state_names` are what a parameter's state may hold. Each has the parameter's shape, but "step" is one integer.
@@ -65,6 +73,8 @@ class Optimizer {
   Optimizer(std::string name, Hyperparameters defaults, std::vector<std::string> state_names);
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
+
+  const std::string& name() const { return name_; }
 
   /// Runs with the graph off.
   virtual void update(const std::vector<Job>& jobs) = 0;

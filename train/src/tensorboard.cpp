@@ -1,0 +1,134 @@
+// An event file is a run of TFRecords, each of which holds one `tensorflow.Event` as a protocol buffer.
+
+#include <fcntl.h>
+#include <kiln/tensorboard.h>
+#include <unistd.h>
+
+#include <array>
+#include <bit>
+#include <chrono>
+#include <filesystem>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "file.h"
+#include "require.h"
+#include "tensor_impl.h"
+
+namespace kiln {
+namespace {
+
+// The numbers of the fields, by message.
+enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
+enum SummaryField { kValue = 1 };
+enum ValueField { kTag = 1, kSimpleValue = 2 };
+enum SessionLogField { kStatus = 1 };
+constexpr int64_t kStatusStart = 1;
+
+template <class T>
+std::string bytes_of(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+// A field starts with its number and its wire type.
+std::string field(int number, int64_t value) { return varint(number * 8) + varint(static_cast<uint64_t>(value)); }
+std::string field(int number, double value) { return varint((number * 8) + 1) + bytes_of(value); }
+std::string field(int number, float value) { return varint((number * 8) + 5) + bytes_of(value); }
+std::string field(int number, std::string_view bytes) {
+  return (varint((number * 8) + 2) + varint(bytes.size())).append(bytes);
+}
+
+/// CRC-32C, which is not zlib's CRC, rotated and offset as TFRecords ask.
+std::string checksum(std::string_view bytes) {
+  static constexpr auto kTable = [] {
+    std::array<uint32_t, 256> table{};
+    for (uint32_t byte = 0; byte < table.size(); ++byte) {
+      table[byte] = byte;
+      for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ ((table[byte] & 1) * 0x82f63b78);
+    }
+    return table;
+  }();
+  uint32_t crc = ~0U;
+  for (const char byte : bytes) crc = kTable[(crc ^ static_cast<uint8_t>(byte)) & 0xff] ^ (crc >> 8);
+  return bytes_of(std::rotr(~crc, 15) + 0xa282ead8);
+}
+
+std::string summary(std::string_view op, std::string_view tag, const std::string& content) {
+  require(!tag.empty(), "{}: the tag is empty", op);
+  try {
+    nlohmann::json(tag).dump();
+  } catch (const nlohmann::json::type_error&) {
+    fail("{}: a tag must be valid UTF-8, but is {:?}", op, tag);  // TensorBoard would stop reading at it.
+  }
+  return field(kSummary, field(kValue, field(kTag, tag) + content));
+}
+
+double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+
+}  // namespace
+
+class SummaryWriter::EventFile {
+ public:
+  explicit EventFile(const std::string& folder) {
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    require(!error, "SummaryWriter: cannot create the folder \"{}\": {}", folder, error.message());
+    while (!file_) {
+      // TensorBoard reads a folder's files in the order of their names.
+      path_ = fmt::format("{}/events.out.tfevents.{:017.6f}.kiln", folder, now());
+      file_ = FileDescriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      if (!file_ && errno != EEXIST) fail_to_write();
+    }
+  }
+
+  void add(int64_t step, const std::string& content) {
+    const std::string event = field(kWallTime, now()) + field(kStep, step) + content;
+    const std::string length = bytes_of<uint64_t>(event.size());
+    const std::string record = length + checksum(length) + event + checksum(event);
+    const std::scoped_lock lock(mutex_);
+    // After a failure, the next record goes over the torn one, which would hide all that follow it.
+    for (size_t done = 0; done < record.size();) {
+      const ssize_t count = TEMP_FAILURE_RETRY(
+          pwrite(file_.get(), record.data() + done, record.size() - done, static_cast<off_t>(size_ + done)));
+      if (count < 0) fail_to_write();
+      done += static_cast<size_t>(count);
+    }
+    size_ += record.size();
+  }
+
+ private:
+  [[noreturn]] void fail_to_write() const {
+    const std::string cause = std::generic_category().message(errno);
+    fail("SummaryWriter: cannot write {}: {}", path_, cause);
+  }
+
+  std::string path_;
+  FileDescriptor file_;
+  size_t size_ = 0;
+  std::mutex mutex_;
+};
+
+SummaryWriter::SummaryWriter(const std::string& log_dir, const SummaryWriterOptions& options) {
+  if (options.disable) return;
+  file_ = std::make_shared<EventFile>(log_dir);
+  file_->add(0, field(kFileVersion, "brain.Event:2"));
+  if (options.purge_step) file_->add(*options.purge_step, field(kSessionLog, field(kStatus, kStatusStart)));
+}
+
+void SummaryWriter::add_scalar(std::string_view tag, double value, int64_t global_step) {
+  if (file_) file_->add(global_step, summary("add_scalar", tag, field(kSimpleValue, static_cast<float>(value))));
+}
+
+void SummaryWriter::add_scalar(std::string_view tag, const Tensor& value, int64_t global_step) {
+  const Shape shape = array_of("add_scalar", value).shape;
+  require(shape.numel() == 1, "add_scalar: \"{}\" must be a single number, but has shape {}", tag, shape);
+  add_scalar(tag, value.item<double>(), global_step);
+}
+
+}  // namespace kiln
