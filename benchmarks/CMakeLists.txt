@@ -7,3 +7,4 @@ kiln_program(kiln_bench SOURCES kiln_bench.cpp USES kiln_workloads CLI11::CLI11 
 kiln_program(fma_peak SOURCES fma_peak.cpp USES kiln_internals hwy::hwy)
 target_include_directories(fma_peak PRIVATE .)
 kiln_program(cache_bench SOURCES cache_bench.cpp USES kiln_internals CLI11::CLI11)
+kiln_program(loader_bench SOURCES loader_bench.cpp USES kiln_example_support)

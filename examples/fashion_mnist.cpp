@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "models/convnet.h"
+
 using namespace kiln;
 namespace fs = std::filesystem;
 
@@ -25,42 +27,6 @@ struct Flags {
   int checkpoint_every = 100;
 };
 
-nn::Sequential convnet() {
-  return nn::Sequential{nn::Conv2d(1, 32, 3, {.padding = 1, .bias = false}),
-                        nn::BatchNorm2d(32),
-                        nn::ReLU(),
-                        nn::MaxPool2d(2),
-                        nn::Conv2d(32, 64, 3, {.padding = 1, .bias = false}),
-                        nn::BatchNorm2d(64),
-                        nn::ReLU(),
-                        nn::MaxPool2d(2),
-                        nn::Flatten(),
-                        nn::Linear(3136, 128),
-                        nn::ReLU(),
-                        nn::Linear(128, 10)};
-}
-
-Tensor read_file(const fs::path& folder, const std::string& name) {
-  for (const fs::path& path : {folder / name, folder / (name + ".gz")}) {
-    if (fs::is_regular_file(path)) return data::read_idx(path);
-  }
-  throw Error(folder.string() + " holds neither " + name + " nor " + name + ".gz; name the data's folder with --data");
-}
-
-// `part` is "train" or "t10k". The pixels stay bytes until their batch is used.
-data::TensorDataset read_dataset(const fs::path& folder, const std::string& part) {
-  const Tensor images = read_file(folder, part + "-images-idx3-ubyte");
-  const Tensor labels = read_file(folder, part + "-labels-idx1-ubyte").to(DType::Int64);
-  const int64_t count = labels.numel();
-  const std::string files = "the " + part + " files in " + folder.string();
-  if (count == 0 || images.shape() != Shape{count, 28, 28} || labels.dim() != 1) {
-    throw Error(files + " must hold 28x28 images and a label for each, but have shapes " + to_string(images.shape()) +
-                " and " + to_string(labels.shape()));
-  }
-  if (any(labels != clamp(labels, 0, 9)).item<bool>()) throw Error(files + " have a label outside 0 to 9");
-  return data::TensorDataset(images.unsqueeze(1), labels);
-}
-
 double accuracy(nn::Module& model, data::DataLoader& loader) {
   const NoGradGuard no_grad;
   model.eval();
@@ -71,9 +37,9 @@ double accuracy(nn::Module& model, data::DataLoader& loader) {
 
 void train(const Flags& flags) {
   manual_seed(flags.seed);
-  data::DataLoader loader(read_dataset(flags.data, "train"), {.batch_size = kBatchSize, .shuffle = true});
-  data::DataLoader test_loader(read_dataset(flags.data, "t10k"), {.batch_size = kBatchSize});
-  nn::Sequential model = convnet();
+  data::DataLoader loader(data::FashionMNIST(flags.data), {.batch_size = kBatchSize, .shuffle = true});
+  data::DataLoader test_loader(data::FashionMNIST(flags.data, {.train = false}), {.batch_size = kBatchSize});
+  nn::Sequential model = examples::convnet();
   optim::SGD optimizer(model.parameters(), {.momentum = 0.9});
   optim::OneCycleLR schedule(optimizer, kPeakLearningRate, flags.epochs * loader.size());
 

@@ -9,6 +9,7 @@
 
 #include "array_math.h"
 #include "file.h"
+#include "half.h"
 #include "parallel.h"
 
 namespace kiln::safetensors {
@@ -20,17 +21,6 @@ static_assert(std::endian::native == std::endian::little, "files hold little-end
 
 constexpr std::string_view kMetadataKey = "__metadata__";
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
-
-float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-float from_float16(uint16_t bits) {
-  const uint32_t shifted = (bits & 0x7fffU) << 13;
-  const bool is_finite = (bits & 0x7c00) != 0x7c00;
-  const float subnormal = static_cast<float>(bits & 0x3ff) * 0x1p-24F;
-  const auto normal = std::bit_cast<float>(shifted + ((is_finite ? 127U - 15 : 255U - 31) << 23));
-  const float magnitude = (bits & 0x7c00) == 0 ? subnormal : normal;
-  return (bits & 0x8000) == 0 ? magnitude : -magnitude;
-}
 
 template <class Stored>
 int64_t to_int64(Stored value) {

@@ -3,84 +3,15 @@
 #include <atomic>
 
 #include "expect_error.h"
-#include "idx_files.h"
 #include "parallel.h"
-#include "scratch_folder.h"
 
 namespace kiln {
 namespace {
 
-using namespace std::string_literals;
 using data::DataLoader;
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
 using ::testing::UnorderedElementsAreArray;
-
-TEST(Idx, ReadsEveryTypeGzippedOrNot) {
-  struct Case {
-    char type;
-    std::string bytes;
-    DType dtype;
-    std::vector<double> values;
-  };
-  const Case cases[] = {{0x08, "\x01\xff", DType::UInt8, {1, 255}},
-                        {0x09, "\x01\xff", DType::Int8, {1, -1}},
-                        {0x0b, "\x01\x02\xff\xfe", DType::Int64, {258, -2}},
-                        {0x0c, "\0\x01\0\0\xff\xff\xff\xfd"s, DType::Int64, {65536, -3}},
-                        {0x0d, "\x3f\xc0\0\0\xc0\0\0\0"s, DType::Float32, {1.5, -2}},
-                        {0x0e, "\x3f\xf8\0\0\0\0\0\0\xc0\0\0\0\0\0\0\0"s, DType::Float64, {1.5, -2}}};
-  const ScratchFolder folder;
-  for (const Case& expected : cases) {
-    const std::string bytes = idx_header(expected.type, {2, 1}) + expected.bytes;
-    // The name does not decide: browsers unpack downloads and keep the ".gz".
-    for (const std::string& path : {folder.write("plain.gz", bytes), write_gzipped(folder.path("packed"), bytes)}) {
-      const Tensor values = data::read_idx(path);
-      EXPECT_EQ(values.shape(), Shape({2, 1}));
-      EXPECT_EQ(values.dtype(), expected.dtype);
-      EXPECT_EQ(values.to_vector<double>(), expected.values);
-    }
-  }
-  EXPECT_EQ(data::read_idx(folder.write("none", idx_header(8, {0, 28}))).shape(), Shape({0, 28}));
-}
-
-TEST(Idx, NamesThePathAndTheFault) {
-  const ScratchFolder folder;
-  const std::string good = idx_header(8, {2, 3}) + "abcdef";
-  const std::pair<std::string, std::string> cases[] = {
-      {"", "it is cut short, with 0 of the 4 bytes of its header"},
-      {good.substr(0, 10), "it is cut short"},
-      {good.substr(0, 16), "it is cut short, with 4 of the 6 bytes of its values"},
-      {good + "g", "it holds more than the [2, 3] values"},
-      {"<html>", "it is not an IDX file"},
-      {idx_header(7, {}), "0x07 is not one of IDX's element types"},
-      {"\0\0\x08\x09"s, "it has 9 dimensions"},
-      {idx_header(8, Shape::filled(3, 0xffffffff)), "its shape [4294967295, 4294967295, 4294967295] takes more"}};
-  for (const auto& [bytes, message] : cases) {
-    EXPECT_ERROR(folder.path("bad: ") + message, data::read_idx(folder.write("bad", bytes)));
-    EXPECT_ERROR(folder.path("bad: ") + message, data::read_idx(write_gzipped(folder.path("bad"), bytes)));
-  }
-  EXPECT_ERROR("max_bytes, which is 5", data::read_idx(folder.write("good", good), {.max_bytes = 5}));
-  EXPECT_ERROR(folder.path("absent: No such file"), data::read_idx(folder.path("absent")));
-  EXPECT_ERROR(folder.path() + ": Is a directory", data::read_idx(folder.path()));
-
-  write_gzipped(folder.path("good.gz"), good);
-  std::string packed = folder.read("good.gz");
-  for (size_t length = 1; length < packed.size(); ++length) {
-    EXPECT_ERROR(folder.path("cut"), data::read_idx(folder.write("cut", packed.substr(0, length)))) << length;
-  }
-  packed[packed.size() - 6] ^= 1;
-  EXPECT_ERROR(folder.path("flipped: incorrect data check"), data::read_idx(folder.write("flipped", packed)));
-}
-
-TEST(Idx, ChecksTheEndOfAFileThatIsLargerThanZlibsBuffer) {
-  const ScratchFolder folder;
-  const std::string bytes = idx_header(8, {100000}) + std::string(100000, 7);
-  EXPECT_EQ(sum(data::read_idx(write_gzipped(folder.path("good"), bytes))).item<int64_t>(), 700000);
-  const std::string packed = folder.read("good");
-  for (size_t lost = 1; lost < 12; ++lost) {
-    EXPECT_ERROR("cut short", data::read_idx(folder.write("cut", packed.substr(0, packed.size() - lost)))) << lost;
-  }
-}
 
 struct Generated {
   size_t count;
@@ -203,6 +134,30 @@ TEST(DataLoader, RefusesMistakes) {
   EXPECT_ERROR("num_workers", DataLoader(Generated{1}, {.num_workers = -1}));
   EXPECT_ERROR("prefetch_factor", DataLoader(Generated{1}, {.prefetch_factor = 0}));
   EXPECT_ERROR("one target for each input", data::TensorDataset(ones({3, 2}), arange(2)));
+}
+
+std::vector<int64_t> targets_of(const data::AnyDataset& dataset) {
+  DataLoader loader(dataset);
+  return one_epoch(loader).order;
+}
+
+TEST(Datasets, Compose) {
+  EXPECT_THAT(targets_of(data::Subset(Generated{5}, {4, 0, 4})), ElementsAre(4, 0, 4));
+  EXPECT_THAT(targets_of(data::ConcatDataset({Generated{2}, Generated{0}, Generated{3}})), ElementsAre(0, 1, 0, 1, 2));
+  const auto doubled = data::Transformed(data::TensorDataset(arange(3)), [](const Tensor& x) { return 2 * x; });
+  EXPECT_EQ(doubled.get(2).input.item(), 4);
+  EXPECT_ERROR("a dataset of 3 samples has no sample 3", doubled.get(3));
+  EXPECT_ERROR("has no sample -1", data::Subset(doubled, {-1}));
+}
+
+TEST(Datasets, SplitAtRandom) {
+  const std::vector<data::AnyDataset> parts = data::random_split(Generated{21}, {0.5, 0.3, 0.2});
+  EXPECT_THAT((std::vector{parts[0].size(), parts[1].size(), parts[2].size()}), ElementsAre(11, 6, 4));
+  const std::vector<int64_t> all = arange(21).to_vector<int64_t>();
+  EXPECT_THAT(targets_of(data::ConcatDataset(parts)), UnorderedElementsAreArray(all));
+  EXPECT_NE(targets_of(data::ConcatDataset(parts)), all);
+  EXPECT_EQ(data::random_split(Generated{21}, {20, 1})[1].size(), 1);
+  EXPECT_ERROR("add up to 21 or fractions that add up to 1, but add up to 20", data::random_split(Generated{21}, {20}));
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #pragma once
 
-// Datasets, their file formats and the loader.
+// Datasets, their file formats, augmentation and the loader.
 
 #include <kiln/data/dataset.h>
-#include <kiln/data/idx.h>
+#include <kiln/data/formats.h>
+#include <kiln/data/image_folder.h>
 #include <kiln/data/loader.h>
+#include <kiln/data/transforms.h>

@@ -9,6 +9,7 @@
 #include <kiln/error.h>
 #include <kiln/gradcheck.h>
 #include <kiln/graph.h>
+#include <kiln/image.h>
 #include <kiln/nn.h>
 #include <kiln/ops.h>
 #include <kiln/optim.h>

@@ -1,8 +1,57 @@
 #include <kiln/data/dataset.h>
+#include <kiln/ops/creation.h>
 
+#include <algorithm>
+#include <cmath>
+
+#include "array_math.h"
 #include "tensor_impl.h"
 
 namespace kiln::data {
+namespace {
+
+struct Computed {
+  int64_t count;
+  std::function<Sample(int64_t)> get;
+
+  int64_t size() const { return count; }
+};
+
+std::vector<int64_t> part_sizes(int64_t samples, const std::vector<Scalar>& lengths) {
+  const bool are_counts = std::ranges::all_of(lengths, &Scalar::is_integer);
+  double total = 0;
+  for (const Scalar& length : lengths) {
+    require(length.as<double>() >= 0, "random_split: a length must be at least 0, but is {}", length.as<double>());
+    total += length.as<double>();
+  }
+  require(std::abs(total - (are_counts ? static_cast<double>(samples) : 1)) < 1e-9,
+          "random_split: the lengths must be counts that add up to {} or fractions that add up to 1, but add up to {}",
+          samples, total);
+  std::vector<int64_t> sizes;
+  int64_t left = samples;
+  for (const Scalar& length : lengths) {
+    sizes.push_back(static_cast<int64_t>(length.as<double>() * (are_counts ? 1 : static_cast<double>(samples))));
+    left -= sizes.back();
+  }
+  for (size_t part = 0; left > 0; ++part, --left) ++sizes[part % sizes.size()];
+  return sizes;
+}
+
+}  // namespace
+
+int64_t AnyDataset::checked_size(int64_t size) {
+  require(size >= 0, "a dataset's size must be at least 0, but is {}", size);
+  return size;
+}
+
+Tensor AnyDataset::as_target(Scalar target) {
+  return wrap(filled({}, target, target.is_integer() ? DType::Int64 : DType::Float32));
+}
+
+Sample AnyDataset::get(int64_t index) const {
+  require(index >= 0 && index < size_, "a dataset of {} samples has no sample {}", size_, index);
+  return get_(index);
+}
 
 TensorDataset::TensorDataset(Tensor inputs, Tensor targets) : inputs_(std::move(inputs)), targets_(std::move(targets)) {
   require(array_of("TensorDataset", inputs_).rank() >= 1,
@@ -15,6 +64,45 @@ TensorDataset::TensorDataset(Tensor inputs, Tensor targets) : inputs_(std::move(
 
 Sample TensorDataset::get(int64_t index) const {
   return {inputs_[index], targets_.defined() ? targets_[index] : Tensor()};
+}
+
+AnyDataset Transformed(AnyDataset dataset, Transform transform) {
+  if (!transform) return dataset;
+  return Computed{dataset.size(), [dataset, transform = std::move(transform)](int64_t index) {
+                    auto [input, target] = dataset.get(index);
+                    return Sample{transform(std::move(input)), std::move(target)};
+                  }};
+}
+
+AnyDataset Subset(AnyDataset dataset, std::vector<int64_t> indices) {
+  for (const int64_t index : indices) {
+    require(index >= 0 && index < dataset.size(), "Subset: a dataset of {} samples has no sample {}", dataset.size(),
+            index);
+  }
+  return Computed{std::ssize(indices), [dataset = std::move(dataset), indices = std::move(indices)](int64_t index) {
+                    return dataset.get(indices[static_cast<size_t>(index)]);
+                  }};
+}
+
+AnyDataset ConcatDataset(std::vector<AnyDataset> datasets) {
+  std::vector<int64_t> starts{0};
+  for (const AnyDataset& dataset : datasets) starts.push_back(starts.back() + dataset.size());
+  return Computed{starts.back(), [datasets = std::move(datasets), starts](int64_t index) {
+                    const auto part = static_cast<size_t>(std::ranges::upper_bound(starts, index) - starts.begin() - 1);
+                    return datasets[part].get(index - starts[part]);
+                  }};
+}
+
+std::vector<AnyDataset> random_split(const AnyDataset& dataset, const std::vector<Scalar>& lengths) {
+  const std::vector<int64_t> sizes = part_sizes(dataset.size(), lengths);
+  const Tensor order = randperm(dataset.size());
+  std::vector<AnyDataset> parts;
+  int64_t first = 0;
+  for (const int64_t size : sizes) {
+    parts.push_back(Subset(dataset, order.narrow(0, first, size).to_vector<int64_t>()));
+    first += size;
+  }
+  return parts;
 }
 
 }  // namespace kiln::data

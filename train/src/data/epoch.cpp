@@ -53,11 +53,11 @@ Epoch::Epoch(const Source& source, int64_t epoch) : source_(&source) {
   const Generator streams = Generator(source.seed).fork(static_cast<uint64_t>(epoch));
   sample_streams_ = streams.fork(0);
   if (!source.shuffle) return;
-  order_.resize(static_cast<size_t>(source.samples));
+  order_.resize(static_cast<size_t>(source.dataset.size()));
   std::iota(order_.begin(), order_.end(), 0);
   // Not std::shuffle, whose result differs between standard libraries.
   Generator generator = streams.fork(1);
-  for (int64_t last = source.samples - 1; last > 0; --last) {
+  for (int64_t last = source.dataset.size() - 1; last > 0; --last) {
     std::iter_swap(order_.begin() + last, order_.begin() + generator.below(last + 1));
   }
 }
@@ -66,14 +66,14 @@ Sample Epoch::batch(int64_t index) const {
   const SerialScope serial;
   const NoGradGuard no_grad;
   const int64_t first = index * source_->batch_size;
-  const int64_t rows = std::min(source_->batch_size, source_->samples - first);
+  const int64_t rows = std::min(source_->batch_size, source_->dataset.size() - first);
   Stack inputs("input", rows);
   Stack targets("target", rows);
   for (int64_t place = first; place < first + rows; ++place) {
     const int64_t sample = order_.empty() ? place : order_[static_cast<size_t>(place)];
     Generator generator = sample_streams_.fork(static_cast<uint64_t>(sample));
     const GeneratorScope scope(generator);
-    const auto [input, target] = source_->get(sample);
+    const auto [input, target] = source_->dataset.get(sample);
     require(input.defined(), "DataLoader: the input of sample {} is undefined", sample);
     inputs.push(sample, input);
     targets.push(sample, target);

@@ -3,14 +3,13 @@
 #include <kiln/data/dataset.h>
 #include <kiln/random.h>
 
-#include <functional>
+#include <vector>
 
 namespace kiln::data {
 
 /// A dataset, and how it is cut into batches.
 struct Source {
-  std::function<Sample(int64_t)> get;
-  int64_t samples = 0;
+  AnyDataset dataset;
   int64_t batch_size = 1;
   bool shuffle = false;
   uint64_t seed = 0;

@@ -64,19 +64,14 @@ DataLoader::Iterator& DataLoader::Iterator::operator++() {
   return *this;
 }
 
-Tensor DataLoader::as_target(Scalar target) {
-  return wrap(filled({}, target, target.is_integer() ? DType::Int64 : DType::Float32));
-}
-
-void DataLoader::initialize(int64_t samples, std::function<Sample(int64_t)> get, const LoaderOptions& options) {
-  require(samples >= 0, "DataLoader: the dataset's size must be at least 0, but is {}", samples);
+DataLoader::DataLoader(AnyDataset dataset, const LoaderOptions& options) {
+  const int64_t samples = dataset.size();
   require(options.batch_size >= 1, "DataLoader: batch_size must be positive, but is {}", options.batch_size);
   require(options.num_workers >= 0, "DataLoader: num_workers must be at least 0, but is {}", options.num_workers);
   require(options.prefetch_factor >= 1, "DataLoader: prefetch_factor must be positive, but is {}",
           options.prefetch_factor);
   const bool has_short_batch = !options.drop_last && samples % options.batch_size != 0;
-  state_ = std::make_shared<State>(State{.source = {.get = std::move(get),
-                                                    .samples = samples,
+  state_ = std::make_shared<State>(State{.source = {.dataset = std::move(dataset),
                                                     .batch_size = options.batch_size,
                                                     .shuffle = options.shuffle,
                                                     .seed = options.seed.value_or(default_generator().seed())},
@@ -90,7 +85,7 @@ DataLoader::State& DataLoader::state() const {
 }
 
 int64_t DataLoader::size() const { return state().batches; }
-int64_t DataLoader::dataset_size() const { return state().source.samples; }
+int64_t DataLoader::dataset_size() const { return state().source.dataset.size(); }
 int64_t DataLoader::epoch() const { return state().epoch; }
 int64_t DataLoader::batch() const { return state().batch; }
 
@@ -113,7 +108,7 @@ StateDict DataLoader::state_dict() const {
   return {{"epoch", number_entry(epoch())},
           {"batch", number_entry(batch())},
           {"seed", number_entry(static_cast<int64_t>(source.seed))},
-          {"dataset_size", number_entry(source.samples)},
+          {"dataset_size", number_entry(dataset_size())},
           {"batch_size", number_entry(source.batch_size)},
           {"shuffle", number_entry<int64_t>(source.shuffle ? 1 : 0)}};
 }

@@ -3,7 +3,6 @@
 #include <kiln/data/dataset.h>
 #include <kiln/serialize.h>
 
-#include <functional>
 #include <memory>
 #include <optional>
 
@@ -53,15 +52,7 @@ class DataLoader {
     Sample batch_;
   };
 
-  template <Dataset D>
-  explicit DataLoader(D dataset, const LoaderOptions& options = {}) {
-    const auto held = std::make_shared<D>(std::move(dataset));
-    const auto get = [held](int64_t index) {
-      auto [input, target] = held->get(index);
-      return Sample{std::move(input), as_target(std::move(target))};
-    };
-    initialize(static_cast<int64_t>(held->size()), get, options);
-  }
+  explicit DataLoader(AnyDataset dataset, const LoaderOptions& options = {});
   DataLoader(DataLoader&&) = default;
   DataLoader& operator=(DataLoader&&) = default;
   DataLoader(const DataLoader&) = delete;
@@ -88,10 +79,6 @@ class DataLoader {
   void load_state_dict(const StateDict& state);
 
  private:
-  static Tensor as_target(Tensor target) { return target; }
-  /// int64 for an integer, else float32.
-  static Tensor as_target(Scalar target);
-  void initialize(int64_t samples, std::function<Sample(int64_t)> get, const LoaderOptions& options);
   State& state() const;
 
   std::shared_ptr<State> state_;

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <cstdio>
+#include <filesystem>
+
+/// The parts of a training program that are the same in every example.
+namespace examples {
+
+/// For the epoch that `loader` is about to start or resume.
+inline kiln::ProgressBar epoch_progress(const kiln::data::DataLoader& loader, int64_t epochs) {
+  const std::string title = "epoch " + std::to_string(loader.epoch() + 1) + "/" + std::to_string(epochs);
+  return {title, loader.size(), {.initial = loader.batch()}};
+}
+
+/// One epoch of a classifier, with a step of the schedule after each batch.
+inline void train_epoch(kiln::nn::Module& model, kiln::data::DataLoader& loader, kiln::optim::Optimizer& optimizer,
+                        kiln::optim::LRScheduler& schedule, int64_t epochs) {
+  kiln::ProgressBar progress = epoch_progress(loader, epochs);
+  for (auto [images, labels] : loader) {
+    optimizer.zero_grad();
+    const kiln::Tensor loss = cross_entropy(model(images), labels);
+    loss.backward();
+    optimizer.step();
+    schedule.step();
+    progress.update({{"loss", loss.item()}});
+  }
+}
+
+/// The share of samples whose largest logit is that of their label.
+inline double accuracy(kiln::nn::Module& model, kiln::data::DataLoader& loader) {
+  const kiln::NoGradGuard no_grad;
+  const bool was_training = model.is_training();
+  model.eval();
+  double correct = 0;
+  for (auto [images, labels] : loader) correct += sum(argmax(model(images), 1) == labels).item<double>();
+  model.train(was_training);
+  return correct / static_cast<double>(loader.dataset_size());
+}
+
+inline void save_model(const kiln::nn::Module& model, const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "model.safetensors";
+  save(model.state_dict(), path);
+  std::printf("saved %s\n", path.c_str());
+}
+
+}  // namespace examples

@@ -1,0 +1,232 @@
+#include <kiln/data/transforms.h>
+#include <kiln/random.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "array_math.h"
+#include "dispatch.h"
+#include "image/resample.h"
+#include "tensor_impl.h"
+
+namespace kiln::transforms {
+namespace {
+
+using image::Border;
+using image::Size;
+using Range = std::pair<double, double>;
+
+constexpr int64_t kLongestSide = 1 << 20;
+
+struct Box {
+  int64_t top;
+  int64_t left;
+  Size size;
+};
+
+const Array& image_of(std::string_view op, const Tensor& tensor) {
+  const Array& array = array_of(op, tensor);
+  require(array.rank() >= 2 && array.numel() > 0, "{}: an image must have a shape [..., H, W] without a 0, but has {}",
+          op, array.shape);
+  return array;
+}
+
+Size checked_size(std::string_view op, const Shape& size) {
+  const auto is_side = [](int64_t side) { return side >= 1 && side <= kLongestSide; };
+  require((size.size() == 1 || size.size() == 2) && std::ranges::all_of(size, is_side),
+          "{}: the size must be one or two numbers from 1 to {}, but is {}", op, kLongestSide, size);
+  return {size[0], size.back()};
+}
+
+void check_probability(std::string_view op, double p) {
+  require(p >= 0 && p <= 1, "{}: p must be from 0 to 1, but is {}", op, p);
+}
+
+void check_ranges(std::string_view op, Range scale, Range ratio) {
+  require(scale.first >= 0 && scale.first <= scale.second && std::isfinite(scale.second),
+          "{}: scale must be a least and a most from 0, but is {} and {}", op, scale.first, scale.second);
+  require(ratio.first > 0 && ratio.first <= ratio.second && std::isfinite(ratio.second),
+          "{}: ratio must be a positive least and most, but is {} and {}", op, ratio.first, ratio.second);
+}
+
+double uniform(double low, double high) { return low + ((high - low) * default_generator().uniform()); }
+
+/// A box within `most`, anywhere in `whole`, if one of ten tries gives one. `ratio` is its width over its height.
+std::optional<Box> random_box(Size whole, Size most, Range scale, Range ratio) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area = static_cast<double>(whole.height * whole.width) * uniform(scale.first, scale.second);
+    const double aspect = std::exp(uniform(std::log(ratio.first), std::log(ratio.second)));
+    const double height = std::nearbyint(std::sqrt(area / aspect));
+    const double width = std::nearbyint(std::sqrt(area * aspect));
+    if (height < 1 || width < 1 || height > static_cast<double>(most.height) || width > static_cast<double>(most.width))
+      continue;
+    const Size size{static_cast<int64_t>(height), static_cast<int64_t>(width)};
+    return Box{default_generator().below(whole.height - size.height + 1),
+               default_generator().below(whole.width - size.width + 1), size};
+  }
+  return std::nullopt;
+}
+
+/// The largest box in the middle whose ratio is in range.
+Box central_box(Size whole, Range ratio) {
+  const auto at_most = [](int64_t side, double limit) {
+    return static_cast<int64_t>(std::clamp(std::nearbyint(limit), 1.0, static_cast<double>(side)));
+  };
+  const Size size{at_most(whole.height, static_cast<double>(whole.width) / ratio.first),
+                  at_most(whole.width, static_cast<double>(whole.height) * ratio.second)};
+  return {(whole.height - size.height) / 2, (whole.width - size.width) / 2, size};
+}
+
+Array view_of(const Array& pixels, const Box& box) {
+  return pixels.slice(pixels.rank() - 2, box.top, box.size.height).slice(pixels.rank() - 1, box.left, box.size.width);
+}
+
+/// The box may hang over the edges.
+Array crop(const Array& pixels, const Box& box, Border border, double fill) {
+  const Size whole = image::size_of(pixels);
+  return image::gather(pixels, image::window(box.top, box.size.height, whole.height, border),
+                       image::window(box.left, box.size.width, whole.width, border), fill);
+}
+
+Border border_named(const std::string& mode) {
+  if (mode == "edge") return Border::Edge;
+  if (mode == "reflect") return Border::Reflect;
+  require(mode == "constant", R"(RandomCrop: padding_mode must be "constant", "edge" or "reflect", but is {:?})", mode);
+  return Border::Constant;
+}
+
+Transform random_flip(std::string_view op, double p, bool horizontal) {
+  check_probability(op, p);
+  return [=](const Tensor& input) {
+    const Array& pixels = image_of(op, input);
+    return wrap(default_generator().uniform() < p ? image::flip(pixels, !horizontal, horizontal) : pixels);
+  };
+}
+
+}  // namespace
+
+Transform Compose(std::vector<Transform> steps) {
+  std::erase(steps, nullptr);
+  return [steps = std::move(steps)](Tensor input) {
+    for (const Transform& step : steps) input = step(std::move(input));
+    return input;
+  };
+}
+
+Transform ToTensor() {
+  return [](const Tensor& input) {
+    const Array& pixels = array_of("ToTensor", input);
+    if (is_floating_point(pixels.dtype)) return wrap(pixels);
+    require(pixels.dtype == DType::UInt8, "ToTensor: the image must be uint8 or floating-point, but is {}",
+            pixels.dtype);
+    const Array bytes = to_contiguous(pixels);
+    const Array result = Array::empty(pixels.shape);
+    std::transform(bytes.read<uint8_t>(), bytes.read<uint8_t>() + bytes.numel(), result.write<float>(),
+                   [](uint8_t byte) { return static_cast<float>(byte) / 255; });
+    return wrap(result);
+  };
+}
+
+Transform Normalize(const std::vector<double>& mean, const std::vector<double>& std) {
+  require(std::ranges::find(std, 0.0) == std.end(), "Normalize: std must not hold a 0");
+  return [=](const Tensor& input) {
+    const Array pixels = to_contiguous(image_of("Normalize", input));
+    require(is_floating_point(pixels.dtype), "Normalize: the image must be floating-point, but is {}; apply ToTensor",
+            pixels.dtype);
+    const size_t channels = pixels.rank() > 2 ? pixels.shape[pixels.rank() - 3] : 1;
+    require((mean.size() == 1 || mean.size() == channels) && (std.size() == 1 || std.size() == channels),
+            "Normalize: an image of shape {} needs 1 or {} of mean and of std, but there are {} and {}", pixels.shape,
+            channels, mean.size(), std.size());
+    const Array result = Array::empty(pixels.shape, pixels.dtype);
+    const Size size = image::size_of(pixels);
+    const int64_t area = size.height * size.width;
+    dispatch_float(pixels.dtype, [&]<class T> {
+      for (int64_t plane = 0; plane < pixels.numel() / area; ++plane) {
+        const auto centre = static_cast<T>(mean[plane % mean.size()]);
+        const auto spread = static_cast<T>(std[plane % std.size()]);
+        const T* from = pixels.read<T>() + (plane * area);
+        std::transform(from, from + area, result.write<T>() + (plane * area),
+                       [=](T value) { return (value - centre) / spread; });
+      }
+    });
+    return wrap(result);
+  };
+}
+
+Transform Resize(const IntOrList& size, const ResizeOptions& options) {
+  const Size wanted = checked_size("Resize", size);
+  const image::Filter filter = image::filter_named("Resize", options.interpolation);
+  return [=, keeps_proportions = size.size() == 1](const Tensor& input) {
+    const Array& pixels = image_of("Resize", input);
+    if (!keeps_proportions) return wrap(image::resize(pixels, wanted, filter));
+    const auto [height, width] = image::size_of(pixels);
+    const int64_t shorter = std::min(height, width);
+    const Shape scaled{wanted.height * height / shorter, wanted.width * width / shorter};
+    return wrap(image::resize(pixels, checked_size("Resize", scaled), filter));
+  };
+}
+
+Transform CenterCrop(const IntOrList& size) {
+  return [wanted = checked_size("CenterCrop", size)](const Tensor& input) {
+    // Halves round to even, as in torchvision.
+    const auto start = [](int64_t spare) { return spare < 0 ? spare / 2 : std::lrint(static_cast<double>(spare) / 2); };
+    const Array& pixels = image_of("CenterCrop", input);
+    const Size whole = image::size_of(pixels);
+    const Box box{start(whole.height - wanted.height), start(whole.width - wanted.width), wanted};
+    return wrap(crop(pixels, box, Border::Constant, 0));
+  };
+}
+
+Transform RandomCrop(const IntOrList& size, const RandomCropOptions& options) {
+  const Size wanted = checked_size("RandomCrop", size);
+  const Border border = border_named(options.padding_mode);
+  require(options.padding >= 0 && options.padding <= kLongestSide,
+          "RandomCrop: padding must be from 0 to {}, but is {}", kLongestSide, options.padding);
+  return [=](const Tensor& input) {
+    const Array& pixels = image_of("RandomCrop", input);
+    const auto start = [&](int64_t side, int64_t length) {
+      const int64_t spare = side + (2 * options.padding) - length;
+      require(spare >= 0 || options.pad_if_needed,
+              "RandomCrop: an image of shape {} with padding {} is smaller than {}; set pad_if_needed", pixels.shape,
+              options.padding, size);
+      return std::min<int64_t>(spare, 0) - options.padding + default_generator().below(std::abs(spare) + 1);
+    };
+    const Size whole = image::size_of(pixels);
+    const Box box{start(whole.height, wanted.height), start(whole.width, wanted.width), wanted};
+    return wrap(crop(pixels, box, border, options.fill));
+  };
+}
+
+Transform RandomResizedCrop(const IntOrList& size, const RandomResizedCropOptions& options) {
+  const Size wanted = checked_size("RandomResizedCrop", size);
+  const image::Filter filter = image::filter_named("RandomResizedCrop", options.interpolation);
+  check_ranges("RandomResizedCrop", options.scale, options.ratio);
+  return [=](const Tensor& input) {
+    const Array& pixels = image_of("RandomResizedCrop", input);
+    const Size whole = image::size_of(pixels);
+    const Box box = random_box(whole, whole, options.scale, options.ratio).value_or(central_box(whole, options.ratio));
+    return wrap(image::resize(view_of(pixels, box), wanted, filter));
+  };
+}
+
+Transform RandomHorizontalFlip(double p) { return random_flip("RandomHorizontalFlip", p, true); }
+Transform RandomVerticalFlip(double p) { return random_flip("RandomVerticalFlip", p, false); }
+
+Transform RandomErasing(const RandomErasingOptions& options) {
+  check_probability("RandomErasing", options.p);
+  check_ranges("RandomErasing", options.scale, options.ratio);
+  return [=](const Tensor& input) {
+    const Array& pixels = image_of("RandomErasing", input);
+    if (default_generator().uniform() >= options.p) return wrap(pixels);
+    const Size whole = image::size_of(pixels);
+    const std::optional<Box> box = random_box(whole, {whole.height - 1, whole.width - 1}, options.scale,
+                                              {1 / options.ratio.second, 1 / options.ratio.first});
+    if (!box) return wrap(pixels);
+    const Array result = clone(pixels);
+    fill(view_of(result, *box), options.value);
+    return wrap(result);
+  };
+}
+
+}  // namespace kiln::transforms
