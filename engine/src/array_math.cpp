@@ -34,15 +34,15 @@ int64_t innermost_axis(const Array& array) {
   return innermost;
 }
 
-// A transposition is worth a primitive when it is large and has whole vectors on both sides.
+// A transposition is worth a primitive when it is large and neither side has very short rows.
 bool suits_reorder(const Array& to, const Array& from) {
-  constexpr int64_t kVector = 8;
+  constexpr int64_t kShortest = 5;
   if (to.dtype != DType::Float32 || from.dtype != DType::Float32 || to.shape != from.shape || to.numel() < kGrain) {
     return false;
   }
   const int64_t written = innermost_axis(to);
   const int64_t read = innermost_axis(from);
-  return written != read && to.shape[written] >= kVector && to.shape[read] >= kVector && to.is_dense() &&
+  return written != read && to.shape[written] >= kShortest && to.shape[read] >= kShortest && to.is_dense() &&
          from.is_dense() && onednn_enabled();
 }
 

@@ -22,26 +22,23 @@ Value find(const void* kind, Sources sources, const cache::Signature& key);
 /// Does nothing if the user can write to a source without a new version.
 void keep(const void* kind, Sources sources, const cache::Signature& key, Value value);
 
-template <class T>
+template <class Make>
 inline constexpr char kKindOf = 0;
 
-template <class T>
-std::shared_ptr<const T> find(Sources sources, const cache::Signature& key) {
-  return std::static_pointer_cast<const T>(find(&kKindOf<T>, sources, key));
-}
-
-template <class T>
-std::shared_ptr<const T> keep(Sources sources, const cache::Signature& key, T value) {
-  auto shared = std::make_shared<const T>(std::move(value));
-  keep(&kKindOf<T>, sources, key, shared);
-  return shared;
-}
-
-/// The value that is kept, or else `make()`.
+/// The value that this call site has kept, or else `make()`.
 template <class Make>
 auto get(Sources sources, const cache::Signature& key, const Make& make) {
-  auto found = find<decltype(make())>(sources, key);
-  return found ? found : keep(sources, key, make());
+  using Made = const decltype(make());
+  if (auto found = find(&kKindOf<Make>, sources, key)) return std::static_pointer_cast<Made>(std::move(found));
+  auto made = std::make_shared<Made>(make());
+  keep(&kKindOf<Make>, sources, key, made);
+  return made;
+}
+
+/// The same if it is `worth_keeping`, else always `make()`.
+template <class Make>
+auto get_if(bool worth_keeping, Sources sources, const cache::Signature& key, const Make& make) {
+  return worth_keeping ? get(sources, key, make) : std::make_shared<const decltype(make())>(make());
 }
 
 }  // namespace kiln::derived

@@ -40,12 +40,8 @@ Loops merge_axes(std::span<const Array* const> operands) {
   return loops;
 }
 
-}  // namespace
-
-void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
-  const Loops loops = merge_axes(operands);
-  const size_t count = operands.size();
-  parallel_for(loops.sizes.numel(), kGrain, [&](int64_t begin, int64_t end) {
+void cover(const Loops& loops, size_t count, int64_t grain, FunctionRef<void(const Run&)> body) {
+  parallel_for(loops.sizes.numel(), grain, [&](int64_t begin, int64_t end) {
     Run run;
     Shape index = loops.sizes;
     const auto move = [&](int64_t loop, int64_t by) {
@@ -65,6 +61,37 @@ void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const
       for (int64_t loop = 0; loop + 1 < index.size() && index[loop] == loops.sizes[loop]; ++loop) {
         move(loop, -index[loop]);
         move(loop + 1, 1);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
+  constexpr int64_t kShort = 4;
+  constexpr int64_t kPiece = 512;
+  Loops loops = merge_axes(operands);
+  const size_t count = operands.size();
+  const int64_t width = loops.sizes[0];
+  if (width == 0 || width > kShort || loops.sizes.size() == 1 || loops.sizes[1] <= 2 * kShort) {
+    cover(loops, count, kGrain, body);
+    return;
+  }
+  // Runs of a few elements, such as a pixel's colours, are all overhead. These go along the next axis, in the cache.
+  std::array<int64_t, kMostOperands> across{};
+  loops.sizes.erase(0);
+  for (size_t k = 0; k < count; ++k) {
+    across[k] = loops.steps[k][0];
+    loops.steps[k].erase(0);
+  }
+  cover(loops, count, kGrain / width, [&](const Run& whole) {
+    Run run = whole;
+    for (int64_t first = 0; first < whole.length; first += kPiece) {
+      run.length = std::min(kPiece, whole.length - first);
+      for (int64_t i = 0; i < width; ++i) {
+        for (size_t k = 0; k < count; ++k) run.start[k] = whole.start[k] + (first * whole.step[k]) + (i * across[k]);
+        body(run);
       }
     }
   });

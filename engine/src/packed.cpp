@@ -1,6 +1,7 @@
 #include "packed.h"
 
 #include "array_math.h"
+#include "derived.h"
 #include "layout.h"
 
 namespace kiln {
@@ -17,23 +18,32 @@ bool is_plain(const LayoutPtr& layout) { return layout == nullptr || layout->is_
 
 LayoutPtr packed_layout(const Array& array) { return is_whole(array) ? array.storage->packed_layout() : nullptr; }
 
-PackedInput::PackedInput(const Array& array, const LayoutPtr& layout) : source_(to_contiguous(array)) {
-  if (is_plain(layout)) {
-    data_ = source_.read<float>();
-    return;
-  }
-  if (can_take_on(source_, *layout)) {
-    data_ = reinterpret_cast<const float*>(source_.storage->read_packed(layout));
-    if (data_ != nullptr) return;
-  }
-  copy_ = Buffer(layout->bytes());
-  data_ = copy_.data<float>();
-  const LayoutPtr current = packed_layout(source_);
-  if (current && *current->plain() == *layout->plain()) {
-    reorder(*current, source_.storage->read_packed(current), *layout, copy_.data());
+Array repacked(const Array& array, const Layout& layout) {
+  Array result = Array::empty({static_cast<int64_t>(layout.bytes())}, DType::UInt8);
+  const LayoutPtr current = packed_layout(array);
+  const std::byte* packed =
+      current && *current->plain() == *layout.plain() ? array.storage->read_packed(current) : nullptr;
+  if (packed != nullptr) {
+    reorder(*current, packed, layout, result.write_bytes());
   } else {
-    reorder(*layout->plain(), source_.read_bytes(), *layout, copy_.data());
+    reorder(*layout.plain(), to_contiguous(array).read_bytes(), layout, result.write_bytes());
   }
+  return result;
+}
+
+PackedInput::PackedInput(const Array& array, const LayoutPtr& layout, bool inference) : holder_(array) {
+  if (is_plain(layout)) {
+    if (!array.is_contiguous()) {
+      holder_ = *derived::get_if(inference, {array}, cache::Signature(), [&] { return to_contiguous(array); });
+    }
+  } else {
+    if (can_take_on(array, *layout) && (!inference || packed_layout(array))) {
+      data_ = reinterpret_cast<const float*>(array.storage->read_packed(layout));
+      if (data_ != nullptr) return;
+    }
+    holder_ = *derived::get_if(inference, {array}, cache::Signature(*layout), [&] { return repacked(array, *layout); });
+  }
+  data_ = holder_.read<float>();
 }
 
 PackedOutput::PackedOutput(Array array, LayoutPtr layout, Mode mode)

@@ -9,15 +9,18 @@ namespace kiln {
 /// The layout that all of `array` is packed in, or null.
 LayoutPtr packed_layout(const Array& array);
 
+/// A copy of an array's values in a layout, as bytes.
+Array repacked(const Array& array, const Layout& layout);
+
 /// An array's values in a layout, for as long as this object lives.
 class PackedInput {
  public:
-  PackedInput(const Array& array, const LayoutPtr& layout);
+  /// For `inference` the array takes on no layout, and any copy is kept until the array changes.
+  PackedInput(const Array& array, const LayoutPtr& layout, bool inference = false);
   const float* data() const { return data_; }
 
  private:
-  Array source_;
-  Buffer copy_;
+  Array holder_;
   const float* data_ = nullptr;
 };
 

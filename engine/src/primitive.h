@@ -26,6 +26,8 @@ class Primitive {
   /// `owner` names it in messages and profiles. Its work is split for the threads available now.
   Primitive(const cache::SignatureCache& owner, Describe describe, double flops = 0);
 
+  /// oneDNN's name for the implementation that it chose.
+  const char* kernel() const { return kernel_; }
   dnnl::memory::desc desc(int argument) const;
   void run(std::initializer_list<Argument> arguments) const;
 

@@ -67,11 +67,6 @@ Eltwise eltwise_of(const Activation& activation) {
   return {algorithm::eltwise_linear, 1};
 }
 
-// oneDNN's softplus has no threshold. From 17 up, float32 cannot tell.
-bool onednn_has(const Activation& activation) {
-  return activation.kind != Kind::Softplus || (activation.beta >= 17 && activation.alpha > 0);
-}
-
 dnnl::eltwise_forward::primitive_desc describe_forward(const Activation& activation, int64_t count,
                                                        const dnnl::engine& engine,
                                                        const dnnl::primitive_attr& attributes) {
@@ -145,14 +140,21 @@ bool Activation::is_post_op() const {
 }
 
 void Activation::append_to(dnnl::post_ops& post_ops) const {
-  if (is_none()) return;
   // oneDNN's relu turns NaN into 0. Its elu does not, and with alpha 0 is the same function.
-  const Eltwise eltwise = kind == Kind::Relu ? Eltwise{algorithm::eltwise_elu} : eltwise_of(*this);
+  (kind == Kind::Relu ? Activation{Kind::Elu} : *this).append_for_finite(post_ops);
+}
+
+// oneDNN's softplus has no threshold. From 17 up, float32 cannot tell.
+bool Activation::is_on_onednn() const { return kind != Kind::Softplus || (beta >= 17 && alpha > 0); }
+
+void Activation::append_for_finite(dnnl::post_ops& post_ops) const {
+  if (is_none()) return;
+  const Eltwise eltwise = eltwise_of(*this);
   post_ops.append_eltwise(eltwise.kind, eltwise.alpha, eltwise.beta);
 }
 
 void activate(const Activation& activation, const Array& x, const Array& y) {
-  const bool accelerated = is_accelerated(x) && onednn_has(activation);
+  const bool accelerated = is_accelerated(x) && activation.is_on_onednn();
   x.materialize();
   const profile::Span span({"activation", "forward", accelerated ? "eltwise" : "eigen"}, x.shape);
   if (!accelerated) {
@@ -166,7 +168,7 @@ void activate(const Activation& activation, const Array& x, const Array& y) {
 }
 
 void activate_backward(const Activation& activation, const Array& saved, const Array& dy, const Array& dx) {
-  const bool accelerated = is_accelerated(dy) && onednn_has(activation);
+  const bool accelerated = is_accelerated(dy) && activation.is_on_onednn();
   saved.materialize();
   dy.materialize();
   const profile::Span span({"activation", "backward", accelerated ? "eltwise" : "eigen"}, dy.shape);

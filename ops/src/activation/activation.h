@@ -46,6 +46,9 @@ struct Activation {
   /// Whether oneDNN has it as a post-op that treats NaN as PyTorch does.
   bool is_post_op() const;
   void append_to(dnnl::post_ops& post_ops) const;
+  /// Whether oneDNN has it at all, and its post-op for values that are known to be finite.
+  bool is_on_onednn() const;
+  void append_for_finite(dnnl::post_ops& post_ops) const;
   void sign(cache::Signature& key) const { key.add(kind).add(alpha).add(beta); }
 };
 

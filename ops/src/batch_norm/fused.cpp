@@ -1,10 +1,9 @@
 #include <cmath>
 
 #include "batch_norm/kernels.h"
+#include "derived.h"
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
-#include "parallel.h"
-#include "profile.h"
 
 namespace kiln::batch_norm_kernels {
 namespace {
@@ -23,12 +22,7 @@ Array inverse_deviation(const Problem& problem) {
   return per_channel(problem.channels(), [&](int64_t c) { return 1 / std::sqrt(variance[c] + problem.eps); });
 }
 
-Array forward(const Problem& problem) {
-  if (problem.training) {
-    const auto [mean, variance] = fusion::moments_of(problem.x);
-    std::ranges::copy(mean, problem.mean.write<float>());
-    std::ranges::copy(variance, problem.variance.write<float>());
-  }
+fusion::Epilogue affine_step(const Problem& problem) {
   const Array inverse_array = inverse_deviation(problem);
   const auto* inverse = inverse_array.read<float>();
   const auto* weight = problem.weight.read<float>();
@@ -36,32 +30,27 @@ Array forward(const Problem& problem) {
   const auto* mean = problem.mean.read<float>();
   const auto scale = [&](int64_t c) { return weight[c] * inverse[c]; };
   const auto shift = [&](int64_t c) { return bias[c] - (static_cast<double>(mean[c]) * scale(c)); };
-  return fusion::extend(problem.x, {per_channel(problem.channels(), scale), per_channel(problem.channels(), shift)});
+  return {per_channel(problem.channels(), scale), per_channel(problem.channels(), shift)};
 }
 
-channelwise::Sums gradient_sums(const fusion::NormGradient& recipe) {
-  const channelwise::GradientTerms terms = recipe.terms();
-  const profile::Span span({"batch_norm", "backward", "kiln:sums"}, recipe.x.shape);
-  const int64_t channels = recipe.x.shape[1];
-  const Partition partition(recipe.x.numel() / channels, kGrain / channels);
-  std::vector<channelwise::Sums> parts(partition.parts());
-  partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    channelwise::Totals totals(channels);
-    terms.add_sums(begin * channels, (end - begin) * channels, totals);
-    parts[part] = totals.result();
-  });
-  channelwise::Sums& sums = parts.front();
-  for (const channelwise::Sums& part : std::span(parts).subspan(1)) {
-    std::ranges::transform(sums.first, part.first, sums.first.begin(), std::plus());
-    std::ranges::transform(sums.second, part.second, sums.second.begin(), std::plus());
+Array forward(const Problem& problem) {
+  if (problem.training) {
+    const auto [mean, variance] = fusion::moments_of(problem.x);
+    std::ranges::copy(mean, problem.mean.write<float>());
+    std::ranges::copy(variance, problem.variance.write<float>());
+    fusion::Epilogue step = affine_step(problem);
+    step.batch_mean = problem.mean;
+    return fusion::extend(problem.x, std::move(step));
   }
-  return sums;
+  // The same arrays for each call, so that weights which were folded with them are found again.
+  return fusion::extend(problem.x, *derived::get({problem.mean, problem.variance, problem.weight, problem.bias},
+                                                 cache::Signature(problem.eps), [&] { return affine_step(problem); }));
 }
 
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   const int64_t channels = problem.channels();
   fusion::NormGradient recipe = fusion::unwrap(std::move(gradient), problem.x, problem.mean);
-  const channelwise::Sums sums = gradient_sums(recipe);
+  const channelwise::Sums sums = recipe.sums();
   const Array inverse_array = inverse_deviation(problem);
   const auto* inverse = inverse_array.read<float>();
   Gradients result{.weight = per_channel(channels, [&](int64_t c) { return sums.second[c] * inverse[c]; }),

@@ -2,6 +2,7 @@
 
 #include "array_math.h"
 #include "batch_norm/kernels.h"
+#include "derived.h"
 #include "dispatch.h"
 #include "elementwise.h"
 #include "fusion/chain.h"
@@ -25,10 +26,6 @@ Array per_channel(const Array& x, std::string_view name, const Tensor& tensor) {
   Array array = optional_array(tensor);
   require_per_channel(kOp, x, name, array, x.shape[1]);
   return array;
-}
-
-Array or_filled(const Array& array, const Array& x, double value) {
-  return array.defined() ? to_contiguous(array) : filled({x.shape[1]}, value, x.dtype);
 }
 
 void update(const Array& running, const Array& batch, double momentum, double correction) {
@@ -62,8 +59,13 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
     if (options.training) return Array::empty({x.shape[1]}, x.dtype);
     return record.active() ? clone(running) : to_contiguous(running);
   };
-  Problem problem{.weight = or_filled(per_channel(x, "weight", weight), x, 1),
-                  .bias = or_filled(per_channel(x, "bias", bias), x, 0),
+  const auto or_filled = [&](const Array& array, double value) {
+    if (array.defined()) return to_contiguous(array);
+    return *derived::get_if(!options.training, {means}, cache::Signature(value),
+                            [&] { return filled({x.shape[1]}, value, x.dtype); });
+  };
+  Problem problem{.weight = or_filled(per_channel(x, "weight", weight), 1),
+                  .bias = or_filled(per_channel(x, "bias", bias), 0),
                   .mean = statistic(means),
                   .variance = statistic(variances),
                   .training = options.training,

@@ -4,9 +4,10 @@
 
 #include "convolution/depthwise_rows.h"
 #include "convolution/kernels.h"
-#include "convolution/partial_sums.h"
+#include "derived.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
+#include "kernels/partial_sums.h"
 #include "packed.h"
 #include "profile.h"
 
@@ -116,12 +117,12 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const PixelReader reader(x);
   const profile::Span span({"convolution", "forward", "kiln:depthwise"}, x.shape, g.flops());
-  const Buffer weights = by_tap(g, weight);
+  const auto weights = derived::get_if(g.inference, {weight}, cache::Signature(), [&] { return by_tap(g, weight); });
   fusion::PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
   output_rows(g).run([&](int64_t part, int64_t begin, int64_t end) {
     InputTaps taps(g, reader);
     for (int64_t row = begin; row < end; ++row) {
-      depthwise::weigh(taps.of(row / g.out[1], row % g.out[1]), weights.data<float>(),
+      depthwise::weigh(taps.of(row / g.out[1], row % g.out[1]), weights->data<float>(),
                        y.data() + (row * g.out[2] * g.groups), g.groups);
       y.written(part, row * g.out[2], g.out[2]);
     }
@@ -136,8 +137,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
                            g.flops() * (x.defined() && weight.defined() ? 2 : 1));
   Gradients result;
   const Buffer weights = weight.defined() ? by_tap(g, weight) : Buffer();
-  if (weights) result.input = Array::channels_last(g.input_shape());
-  auto* dx = result.input.write<float>();
+  auto dx = weights ? std::optional(fusion::gradient_writer(g.input_shape(), x)) : std::nullopt;
   const Partition partition = output_rows(g);
   const PartialSums sums(partition, g.taps() * g.groups);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
@@ -148,12 +148,14 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
       const auto [image, row] = std::div(task, g.out[1]);
       if (taps) depthwise::add_products(taps->of(image, row), gradient.at(image, row), sum);
       const int64_t last = row + 1 == g.out[1] ? g.in[1] : std::min(g.in[1], (row + 1) * g.stride[1]);
-      for (int64_t input_row = row * g.stride[1]; weights && input_row < last; ++input_row) {
+      for (int64_t input_row = row * g.stride[1]; dx && input_row < last; ++input_row) {
         const int64_t first = ((image * g.in[1]) + input_row) * g.in[2];
-        gradient.write_input_row(image, input_row, weights.data<float>(), dx + (first * g.groups));
+        gradient.write_input_row(image, input_row, weights.data<float>(), dx->data() + (first * g.groups));
+        dx->written(part, first, g.in[2]);
       }
     }
   });
+  if (dx) result.input = std::move(*dx).finish();
   if (!reader) return result;
   result.weight = Array::empty(g.weight_shape());
   gemm::transpose(sums.total(), g.groups, g.taps(), g.groups, result.weight.write<float>(), g.taps());

@@ -29,7 +29,7 @@ HWY_INLINE void weigh_pixels(const Row& row, int64_t first, const float* weights
       for (int i = 0; i < Pixels; ++i) sums[i] = hn::MulAdd(lanes.load(in + (i * row.step)), weight, sums[i]);
     }
     KILN_UNROLL
-    for (int i = 0; i < Pixels; ++i) lanes.store(sums[i], out + ((first + i) * out_step) + c);
+    for (int i = 0; i < Pixels; ++i) lanes.store(sums[i], streamed(out + ((first + i) * out_step) + c));
   });
 }
 

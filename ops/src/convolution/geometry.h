@@ -1,5 +1,7 @@
 #pragma once
 
+#include <kiln/ops/convolution.h>
+
 #include "kernels/arguments.h"
 #include "signature.h"
 
@@ -19,6 +21,8 @@ struct ConvGeometry {
   Triple stride;
   Triple dilation;
   Triple padding;  ///< Before the first element. That after the last follows from the sizes.
+  /// No backward pass follows, so what is worked out from the weights is worth keeping for the next call.
+  bool inference = false;
 
   Shape input_shape() const { return join({batch, in_channels}, last_axes(in, rank)); }
   Shape output_shape() const { return join({batch, out_channels}, last_axes(out, rank)); }
@@ -43,15 +47,23 @@ struct ConvGeometry {
 
   /// The operator whose forward pass is this one's input gradient, with the same weights.
   ConvGeometry adjoint() const {
-    return {rank, !transposed, batch, groups, out_channels, in_channels, out, in, kernel, stride, dilation, padding};
+    return {rank, !transposed, batch,  groups,   out_channels, in_channels, out,
+            in,   kernel,      stride, dilation, padding,      inference};
   }
 
   void sign(cache::Signature& key) const {
-    key.add(rank).add(batch).add(groups).add(in_channels).add(out_channels);
+    key.add(rank).add(batch).add(groups).add(in_channels).add(out_channels).add(inference);
     for (const Triple* values : {&in, &out, &kernel, &stride, &dilation, &padding}) {
       for (const int64_t value : *values) key.add(value);
     }
   }
 };
+
+/// These check the shapes and options of a call with a batch dimension.
+ConvGeometry convolution_geometry(const char* op, int64_t rank, const Shape& x, const Shape& weight,
+                                  const ConvOptions& options);
+/// Its input may be larger than `x`, and is then to be filled up with zeros.
+ConvGeometry deconvolution_geometry(const char* op, int64_t rank, const Shape& x, const Shape& weight,
+                                    const ConvTransposeOptions& options);
 
 }  // namespace kiln

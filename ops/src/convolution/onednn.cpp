@@ -1,6 +1,7 @@
 #include "array_math.h"
+#include "convolution/descriptors.h"
 #include "convolution/kernels.h"
-#include "packed.h"
+#include "fusion/layer_weights.h"
 #include "primitive.h"
 
 namespace kiln::conv {
@@ -23,60 +24,6 @@ struct Caches {
 const Caches convolution_caches("convolution");
 const Caches deconvolution_caches("deconvolution");
 const Caches& caches_of(const ConvGeometry& g) { return g.transposed ? deconvolution_caches : convolution_caches; }
-
-struct Convolution {
-  using Forward = dnnl::convolution_forward::primitive_desc;
-  using Data = dnnl::convolution_backward_data::primitive_desc;
-  using Weights = dnnl::convolution_backward_weights::primitive_desc;
-  static constexpr auto kAlgorithm = dnnl::algorithm::convolution_direct;
-};
-
-struct Deconvolution {
-  using Forward = dnnl::deconvolution_forward::primitive_desc;
-  using Data = dnnl::deconvolution_backward_data::primitive_desc;
-  using Weights = dnnl::deconvolution_backward_weights::primitive_desc;
-  static constexpr auto kAlgorithm = dnnl::algorithm::deconvolution_direct;
-};
-
-/// A geometry in oneDNN's terms.
-struct Descriptors {
-  explicit Descriptors(const ConvGeometry& g)
-      : x(channels_last_desc(g.input_shape())),
-        y(channels_last_desc(g.output_shape())),
-        stride(to_dims(last_axes(g.stride, g.rank))),
-        before(to_dims(last_axes(g.padding, g.rank))) {
-    for (size_t axis = 3 - g.rank; axis < 3; ++axis) {
-      gaps.push_back(g.dilation[axis] - 1);
-      after.push_back(std::max<int64_t>(g.padding_after(axis), 0));
-    }
-    // oneDNN orders weights [groups, outputs, inputs, ...] for both operators, and PyTorch swaps a deconvolution's.
-    Shape shape = g.weight_shape();
-    shape[0] /= g.groups;
-    shape.insert(0, g.groups);
-    Array order{.shape = shape, .strides = contiguous_strides(shape)};
-    if (g.transposed) order = order.transpose(1, 2);
-    if (g.groups == 1) order = order.select(0, 0);
-    plain_weights = strided_desc(order.shape, order.strides);
-    weights = any_desc(order.shape);
-  }
-
-  template <class Op>
-  Op::Forward forward(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
-                      const memory::desc& bias = {}) const {
-    return {
-        engine,    dnnl::prop_kind::forward_training, Op::kAlgorithm, x, weights, bias, y, stride, gaps, before, after,
-        attributes};
-  }
-
-  memory::desc x;
-  memory::desc y;
-  memory::desc weights;
-  memory::desc plain_weights;
-  memory::dims stride;
-  memory::dims gaps;
-  memory::dims before;
-  memory::dims after;
-};
 
 struct Entry {
   Primitive primitive;
@@ -104,16 +51,19 @@ auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g,
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
   // With post-ops, oneDNN finishes a deconvolution in scalar code.
-  const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue);
-  const auto found = entry(caches_of(g).forward, cache::Signature(g, bias.defined(), post), g, DNNL_ARG_WEIGHTS,
+  const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue, g.inference ? g.out_channels : 0);
+  const bool has_bias = bias.defined() || post.scale.defined();
+  const auto found = entry(caches_of(g).forward, cache::Signature(g, has_bias, post), g, DNNL_ARG_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
                              return d.forward<Op>(engine, post.added_to(attributes, d.y),
-                                                  bias.defined() ? contiguous_desc(bias.shape) : memory::desc());
+                                                  has_bias ? contiguous_desc({g.out_channels}) : memory::desc());
                            });
+  const auto* input = x.read<float>();
+  const fusion::LayerWeights layer(weight, bias, post, found->weights, g.inference);
   Array y = Array::channels_last(g.output_shape());
-  found->primitive.run({{DNNL_ARG_SRC, x.read<float>()},
-                        {DNNL_ARG_WEIGHTS, PackedInput(weight, found->weights).data()},
-                        {DNNL_ARG_BIAS, bias.read<float>()},
+  found->primitive.run({{DNNL_ARG_SRC, input},
+                        {DNNL_ARG_WEIGHTS, layer.weight()},
+                        {DNNL_ARG_BIAS, layer.bias()},
                         {fusion::PostOps::kResidualArgument, post.residual.read<float>()},
                         {DNNL_ARG_DST, y.write<float>()}});
   return fusion::apply(g.transposed ? epilogue : post.rest, std::move(y));

@@ -1,9 +1,10 @@
 // A 1x1 convolution is a matrix product over pixels. Bands of them go through every step while they are in the cache.
 
 #include "convolution/kernels.h"
-#include "convolution/partial_sums.h"
+#include "derived.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
+#include "kernels/partial_sums.h"
 #include "packed.h"
 #include "profile.h"
 
@@ -44,7 +45,7 @@ class Panels {
     });
   }
 
-  void multiply(const float* a, int64_t rows, float* c) const {
+  void multiply(const float* a, int64_t rows, float* c, Lookahead& next) const {
     // A stretch of one panel stays in the first-level cache.
     const int64_t stretch = ceil_div(depth_, ceil_div(depth_ * width_, 5120));
     for (int64_t k = 0; k < depth_; k += stretch) {
@@ -58,7 +59,8 @@ class Panels {
                       .b_panel = depth_ * width_,
                       .c = c,
                       .c_rows = {columns_},
-                      .accumulate = k > 0});
+                      .accumulate = k > 0,
+                      .lookahead = &next});
     }
   }
 
@@ -73,14 +75,19 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const fusion::PixelReader reader(x);
   const profile::Span span({"convolution", "forward", "kiln:pointwise"}, x.shape, g.flops());
-  const Panels panels(PackedInput(weight, nullptr).data(), g.in_channels, g.out_channels, true);
+  const auto panels = derived::get_if(g.inference, {weight}, cache::Signature(), [&] {
+    return Panels(PackedInput(weight, nullptr).data(), g.in_channels, g.out_channels, true);
+  });
   fusion::PixelWriter writer(Array::channels_last(g.output_shape()), bias, epilogue);
   const Bands bands(g);
   bands.partition.run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer scratch = Buffer::floats(bands.length * g.in_channels);
     bands.cover(begin, end, [&](int64_t first, int64_t count) {
-      panels.multiply(reader.read(first, count, scratch.data<float>()), count,
-                      writer.data() + (first * g.out_channels));
+      Lookahead next = gemm::lookahead(count * g.in_channels * g.out_channels);
+      reader.look_ahead(first + count, count, next);
+      writer.look_ahead(first + count, count, next);
+      panels->multiply(reader.read(first, count, scratch.data<float>()), count,
+                       writer.data() + (first * g.out_channels), next);
       writer.written(part, first, count);
     });
   });
@@ -94,11 +101,11 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
                            g.flops() * (x.defined() && weight.defined() ? 2 : 1));
   Gradients result;
   std::optional<Panels> panels;
+  std::optional<fusion::PixelWriter> dx;
   if (weight.defined()) {
     panels.emplace(PackedInput(weight, nullptr).data(), g.out_channels, g.in_channels, false);
-    result.input = Array::channels_last(g.input_shape());
+    dx.emplace(fusion::gradient_writer(g.input_shape(), x));
   }
-  auto* dx = result.input.write<float>();
   const Bands bands(g);
   // The weight's gradient has the longer of its sides along the vectors.
   const bool transposed = g.in_channels % gemm::panel_width() != 0 && g.out_channels > g.in_channels;
@@ -109,6 +116,10 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
     const Buffer x_scratch = Buffer::floats(bands.length * g.in_channels);
     const Buffer dy_scratch = Buffer::floats(bands.length * g.out_channels);
     bands.cover(begin, end, [&](int64_t first, int64_t count) {
+      Lookahead next = gemm::lookahead((reader && dx ? 2 : 1) * count * rows * columns);
+      upstream.look_ahead(first + count, count, next);
+      if (reader) reader->look_ahead(first + count, count, next);
+      if (dx) dx->look_ahead(first + count, count, next);
       const float* gradient = upstream.read(first, count, dy_scratch.data<float>());
       if (reader) {
         const float* input = reader->read(first, count, x_scratch.data<float>());
@@ -122,11 +133,15 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
                         .b_step = columns,
                         .c = sums.of(part),
                         .c_rows = {columns},
-                        .accumulate = first > begin});
+                        .accumulate = first > begin,
+                        .lookahead = &next});
       }
-      if (panels) panels->multiply(gradient, count, dx + (first * g.in_channels));
+      if (!panels || !dx) return;
+      panels->multiply(gradient, count, dx->data() + (first * g.in_channels), next);
+      dx->written(part, first, count);
     });
   });
+  if (dx) result.input = std::move(*dx).finish();
   if (!reader) return result;
   result.weight = Array::empty(g.weight_shape());
   if (transposed) {

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include "convolution/kernels.h"
-#include "convolution/partial_sums.h"
+#include "derived.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
+#include "kernels/partial_sums.h"
 #include "packed.h"
 #include "profile.h"
 
@@ -75,12 +76,15 @@ void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight,
   const Bands bands(g, Bands::cached_rows(g));
   const int64_t depth = g.in_channels * g.taps();
   const int64_t panel = gemm::panel_width();
-  const Buffer ordered = by_output(g, weight);
-  const Buffer panels = Buffer::floats(depth * round_up(g.out_channels, panel));
-  for (int64_t first = 0; first < g.out_channels; first += panel) {
-    gemm::transpose(ordered.data<float>() + (first * depth), depth, std::min(panel, g.out_channels - first), depth,
-                    panels.data<float>() + (first * depth), panel);
-  }
+  const auto panels = derived::get_if(g.inference, {weight}, cache::Signature(), [&] {
+    const Buffer ordered = by_output(g, weight);
+    Buffer packed = Buffer::floats(depth * round_up(g.out_channels, panel));
+    for (int64_t first = 0; first < g.out_channels; first += panel) {
+      gemm::transpose(ordered.data<float>() + (first * depth), depth, std::min(panel, g.out_channels - first), depth,
+                      packed.data<float>() + (first * depth), panel);
+    }
+    return packed;
+  });
   std::vector<int64_t> patches;
   for (int64_t row = 0; row < bands.rows; ++row) {
     for (int64_t column = 0; column < g.out[2]; ++column) patches.push_back(bands.patch(row, column));
@@ -88,19 +92,22 @@ void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight,
   bands.partition().run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer input = bands.input_buffer();
     bands.cover(begin, end, x, input.data<float>(), [&](int64_t first, int64_t rows) {
+      Lookahead next = gemm::lookahead(rows * g.out[2] * depth * g.out_channels);
+      y.look_ahead(first + (rows * g.out[2]), rows * g.out[2], next);
       gemm::multiply({.rows = rows * g.out[2],
                       .columns = g.out_channels,
                       .depth = bands.run,
                       .a = input.data<float>(),
                       .a_rows = {.table = patches.data()},
-                      .b = panels.data<float>(),
+                      .b = panels->data<float>(),
                       .b_step = panel,
                       .b_panel = depth * panel,
                       .c = y.data() + (first * g.out_channels),
                       .c_rows = {g.out_channels},
                       .segments = g.kernel[1],
                       .a_segment = bands.pitch,
-                      .b_segment = bands.run * panel});
+                      .b_segment = bands.run * panel,
+                      .lookahead = &next});
       y.written(part, first, rows * g.out[2]);
     });
   });
@@ -109,7 +116,7 @@ void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight,
 /// Each pixel of `dy` adds to its patch of a padded image, one kernel row at a time.
 void scatter(const ConvGeometry& g, const PixelReader& dy, const Array& weight, const PixelWriter& dx) {
   const Bands image(g, g.out[1]);
-  const Buffer ordered = by_output(g, weight);
+  const auto ordered = derived::get_if(g.inference, {weight}, cache::Signature(), [&] { return by_output(g, weight); });
   const int64_t pixels = volume(g.out);
   const int64_t height = image.input_rows(g.out[1]);
   // Down the columns of a few rows, so that patches that overlap are not added to one right after the other.
@@ -138,7 +145,7 @@ void scatter(const ConvGeometry& g, const PixelReader& dy, const Array& weight, 
                           .depth = g.out_channels,
                           .a = gradient,
                           .a_rows = {.table = &sources[first]},
-                          .b = ordered.data<float>() + (tap_row * image.run),
+                          .b = ordered->data<float>() + (tap_row * image.run),
                           .b_step = g.kernel[1] * image.run,
                           .c = padded + (tap_row * image.pitch),
                           .c_rows = {.table = &patches[first]},
@@ -176,6 +183,8 @@ Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelRe
     const Buffer scratch = Buffer::floats(bands.rows * g.out[2] * g.out_channels);
     float* sum = sums.zeroed(part);
     bands.cover(begin, end, x, input.data<float>(), [&](int64_t first, int64_t rows) {
+      Lookahead next = gemm::lookahead(rows * g.out[2] * size * g.out_channels);
+      dy.look_ahead(first + (rows * g.out[2]), rows * g.out[2], next);
       gemm::multiply({.rows = size,
                       .columns = g.out_channels,
                       .depth = g.out[2],
@@ -189,7 +198,8 @@ Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelRe
                       .accumulate = true,
                       .segments = rows,
                       .a_segment = bands.patch(1, 0),
-                      .b_segment = g.out[2] * g.out_channels});
+                      .b_segment = g.out[2] * g.out_channels,
+                      .lookahead = &next});
     });
   });
   Array dw = Array::empty(g.weight_shape());
@@ -199,9 +209,7 @@ Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelRe
 
 const char* name_of(const ConvGeometry& g) { return g.transposed ? "deconvolution" : "convolution"; }
 
-Array run(const ConvGeometry& g, const PixelReader& x, const Array& weight, const Array& bias,
-          const fusion::Epilogue& epilogue) {
-  PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
+Array run(const ConvGeometry& g, const PixelReader& x, const Array& weight, PixelWriter y) {
   g.transposed ? scatter(g.adjoint(), x, weight, y) : correlate(g, x, weight, y);
   return std::move(y).finish();
 }
@@ -210,7 +218,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const PixelReader reader(x);
   const profile::Span span({name_of(g), "forward", "kiln:thin"}, x.shape, g.flops());
-  return run(g, reader, weight, bias, epilogue);
+  return run(g, reader, weight, {Array::channels_last(g.output_shape()), bias, epilogue});
 }
 
 Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
@@ -224,7 +232,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   }
   if (weight.defined()) {
     const profile::Span span({name_of(g), "backward data", "kiln:thin"}, g.input_shape(), g.flops());
-    result.input = run(g.adjoint(), upstream, weight, {}, {});
+    result.input = run(g.adjoint(), upstream, weight, fusion::gradient_writer(g.input_shape(), x));
   }
   return result;
 }

@@ -6,10 +6,11 @@
 #include <limits>
 
 #include "convolution/kernels.h"
-#include "convolution/partial_sums.h"
 #include "convolution/winograd_transforms.h"
+#include "derived.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
+#include "kernels/partial_sums.h"
 #include "kernels/scan.h"
 #include "packed.h"
 #include "primitive.h"
@@ -46,6 +47,13 @@ struct Tiling {
   int64_t panel_weights() const { return depth * g.taps() * panel; }
   int64_t first_pixel(int64_t strip) const { return ((strip / down * g.out[1]) + (strip % down * side)) * g.out[2]; }
   int64_t height(int64_t strip) const { return std::min(side, g.out[1] - (strip % down * side)); }
+
+  /// The pixels of the input that the strips from `begin` read, or a few more.
+  void look_ahead(const PixelReader& x, int64_t begin, int64_t end, Lookahead& lookahead) const {
+    const auto first_row = [&](int64_t strip) { return (strip / down * g.in[1]) + (strip % down * side); };
+    x.look_ahead(first_row(begin) * g.in[2], (first_row(end) - first_row(begin) + 1) * g.in[2], lookahead);
+  }
+  int64_t multiplications(int64_t strip_count) const { return strip_count * across * kPoints * depth * g.out_channels; }
 
   ConvGeometry g;
   int64_t size;
@@ -132,20 +140,46 @@ auto layouts_of(const ConvGeometry& g) {
   });
 }
 
-/// One panel of output channels, for the strips from `begin`, whose transformed tiles are `inputs`.
-void compute_panel(const Tiling& t, int64_t index, int64_t begin, int64_t end, const Points& inputs,
-                   const Points& weights, const Points& products, float* y) {
+/// The transformed weights of all panels.
+class WeightPoints {
+ public:
+  WeightPoints(const Tiling& t, const float* weights, bool flipped)
+      : panel_(t.panel), pitch_(point_pitch(t.depth * t.panel)), values_(Buffer::floats(t.panels * panel_size())) {
+    parallel_for(t.panels, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        winograd::transform_weights(t.size, weights + (index * t.panel_weights()), t.depth, flipped, of(index));
+      }
+    });
+  }
+
+  int64_t panel_size() const { return kPoints * pitch_; }
+  Points of(int64_t index) const { return {values_.data<float>() + (index * panel_size()), pitch_, panel_, panel_, 0}; }
+
+ private:
+  int64_t panel_;
+  int64_t pitch_;
+  Buffer values_;
+};
+
+/// The products of one panel at every point, over `depth` of the channels from `first_input`.
+void multiply_points(const Tiling& t, int64_t tiles, int64_t first_input, int64_t depth, const Points& inputs,
+                     const Points& weights, const Points& products, Lookahead& lookahead) {
   for (int64_t point = 0; point < kPoints; ++point) {
-    gemm::multiply({.rows = (end - begin) * t.across,
+    gemm::multiply({.rows = tiles,
                     .columns = t.panel,
-                    .depth = t.depth,
-                    .a = inputs.data + (point * inputs.point_pitch) + t.first_input(index),
+                    .depth = depth,
+                    .a = inputs.at(0, first_input) + (point * inputs.point_pitch),
                     .a_rows = {inputs.item_pitch},
                     .b = weights.data + (point * weights.point_pitch),
                     .b_step = t.panel,
                     .c = products.data + (point * products.point_pitch),
-                    .c_rows = {t.panel}});
+                    .c_rows = {t.panel},
+                    .accumulate = first_input % t.depth > 0,
+                    .lookahead = &lookahead});
   }
+}
+
+void restore_panel(const Tiling& t, int64_t index, int64_t begin, int64_t end, const Points& products, float* y) {
   const int64_t channels = t.g.out_channels;
   for (int64_t strip = begin; strip < end; ++strip) {
     winograd::restore_output(t.size, products.from_item((strip - begin) * t.across), t.across,
@@ -154,44 +188,56 @@ void compute_panel(const Tiling& t, int64_t index, int64_t begin, int64_t end, c
   }
 }
 
-/// False if a result is not finite. The transforms spread such values over their tiles, so it must be worked out again.
-bool correlate(const Tiling& t, const PixelReader& x, const float* weights, bool flipped, const PixelWriter& y) {
-  std::atomic<bool> finite = true;
-  const auto finish = [&](int64_t part, int64_t begin, int64_t end) {
-    for (int64_t strip = begin; strip < end; ++strip) {
-      const int64_t pixels = t.height(strip) * t.g.out[2];
-      const float* values = y.data() + (t.first_pixel(strip) * t.g.out_channels);
-      if (!all_below(values, pixels * t.g.out_channels, std::numeric_limits<float>::infinity())) finite = false;
-      y.written(part, t.first_pixel(strip), pixels);
-    }
-  };
-  const auto transform_panel = [&](int64_t index, const Points& to) {
-    winograd::transform_weights(t.size, weights + (index * t.panel_weights()), t.depth, flipped, to);
-  };
-
-  if (t.by_panels()) {
-    const PointBuffer inputs(t.strips * t.across, t.g.in_channels, t.g.in_channels);
-    transform_all_inputs(t, x, inputs.points);
-    parallel_for(t.panels, 1, [&](int64_t begin, int64_t end) {
-      const PointBuffer panel(t.depth, t.panel, t.panel);
-      const PointBuffer products(t.strips * t.across, t.panel, t.panel);
-      for (int64_t index = begin; index < end; ++index) {
-        transform_panel(index, panel.points);
-        compute_panel(t, index, 0, t.strips, inputs.points, panel.points, products.points, y.data());
-      }
-    });
-    Partition(t.strips, 1).run(finish);
-    return finite;
+/// Hands finished strips on. False if a value is not finite.
+bool pass_on(const Tiling& t, const PixelWriter& y, int64_t part, int64_t begin, int64_t end) {
+  bool finite = true;
+  for (int64_t strip = begin; strip < end; ++strip) {
+    const int64_t pixels = t.height(strip) * t.g.out[2];
+    const float* values = y.data() + (t.first_pixel(strip) * t.g.out_channels);
+    finite = finite && all_below(values, pixels * t.g.out_channels, std::numeric_limits<float>::infinity());
+    y.written(part, t.first_pixel(strip), pixels);
   }
+  return finite;
+}
 
-  const int64_t pitch = point_pitch(t.depth * t.panel);
-  const Buffer transformed = Buffer::floats(t.panels * kPoints * pitch);
-  const auto panel = [&](int64_t index) {
-    return Points{transformed.data<float>() + (index * kPoints * pitch), pitch, t.panel, t.panel, 0};
-  };
+bool correlate_by_panels(const Tiling& t, const PixelReader& x, const float* weights, bool flipped,
+                         const PixelWriter& y, const WeightPoints* kept) {
+  const int64_t tiles = t.strips * t.across;
+  // A stretch of transformed weights stays in the cache, and pays for adding to the products again.
+  int64_t stretch = t.depth;
+  while (!kept && stretch % 32 == 0 && stretch / 2 >= std::max<int64_t>(tiles, 32)) stretch /= 2;
+  const PointBuffer inputs(tiles, t.g.in_channels, stretch);
+  transform_all_inputs(t, x, inputs.points);
   parallel_for(t.panels, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) transform_panel(index, panel(index));
+    const PointBuffer transformed(stretch, t.panel, t.panel);
+    const PointBuffer products(tiles, t.panel, t.panel);
+    const int64_t stretch_weights = stretch * t.g.taps() * t.panel;
+    for (int64_t index = begin; index < end; ++index) {
+      if (kept) {
+        Lookahead next = gemm::lookahead(tiles * kPoints * stretch * t.panel);
+        next.add(kept->of(index).data, stretch * t.panel, kept->panel_size());
+        multiply_points(t, tiles, t.first_input(index), stretch, inputs.points, kept->of(index), products.points, next);
+      }
+      for (int64_t first = 0; !kept && first < t.depth; first += stretch) {
+        const int64_t start = (index * t.panel_weights()) + (first / stretch * stretch_weights);
+        winograd::transform_weights(t.size, weights + start, stretch, flipped, transformed.points);
+        Lookahead next = gemm::lookahead(tiles * kPoints * stretch * t.panel);
+        if (index + 1 < end || first + stretch < t.depth) next.add(weights, start + stretch_weights, stretch_weights);
+        multiply_points(t, tiles, t.first_input(index) + first, stretch, inputs.points, transformed.points,
+                        products.points, next);
+      }
+      restore_panel(t, index, 0, t.strips, products.points, y.data());
+    }
   });
+  std::atomic<bool> finite = true;
+  Partition(t.strips, 1).run([&](int64_t part, int64_t begin, int64_t end) {
+    if (!pass_on(t, y, part, begin, end)) finite = false;
+  });
+  return finite;
+}
+
+bool correlate_by_tiles(const Tiling& t, const PixelReader& x, const WeightPoints& weights, const PixelWriter& y) {
+  std::atomic<bool> finite = true;
   const int64_t block = t.strips_for(24);
   Partition(t.strips, 1).run([&](int64_t part, int64_t begin, int64_t end) {
     const PointBuffer inputs(block * t.across, t.g.in_channels, t.g.in_channels);
@@ -199,18 +245,37 @@ bool correlate(const Tiling& t, const PixelReader& x, const float* weights, bool
     for (int64_t first = begin; first < end; first += block) {
       const int64_t last = std::min(end, first + block);
       transform_inputs(t, x, first, last, inputs.points);
+      Lookahead next = gemm::lookahead(t.multiplications(last - first));
+      y.look_ahead(t.first_pixel(last), t.first_pixel(last + block) - t.first_pixel(last), next);
+      t.look_ahead(x, last, last + block, next);
       for (int64_t index = 0; index < t.panels; ++index) {
-        compute_panel(t, index, first, last, inputs.points, panel(index), products.points, y.data());
+        multiply_points(t, (last - first) * t.across, t.first_input(index), t.depth, inputs.points, weights.of(index),
+                        products.points, next);
+        restore_panel(t, index, first, last, products.points, y.data());
       }
-      finish(part, first, last);
+      if (!pass_on(t, y, part, first, last)) finite = false;
     }
   });
   return finite;
 }
 
+/// False if a result is not finite. The transforms spread such values over their tiles, so it must be worked out again.
+bool correlate(const Tiling& t, const PixelReader& x, const Array& weight, const LayoutPtr& layout, bool flipped,
+               const PixelWriter& y) {
+  if (t.by_panels() && !t.g.inference) {
+    return correlate_by_panels(t, x, PackedInput(weight, layout).data(), flipped, y, nullptr);
+  }
+  const auto transformed = derived::get_if(t.g.inference, {weight}, cache::Signature(t.g.groups), [&] {
+    if (t.g.inference) return WeightPoints(t, repacked(weight, *layout).read<float>(), flipped);
+    return WeightPoints(t, PackedInput(weight, layout).data(), flipped);
+  });
+  if (t.by_panels()) return correlate_by_panels(t, x, nullptr, flipped, y, transformed.get());
+  return correlate_by_tiles(t, x, *transformed, y);
+}
+
 /// At one point: sums [inputs, panel] gets the products of `tiles` transformed inputs and gradients.
 void add_tiles(const Tiling& t, int64_t index, int64_t tiles, const Points& inputs, int64_t point,
-               const float* gradients, float* sums, bool accumulate) {
+               const float* gradients, float* sums, bool accumulate, Lookahead* lookahead = nullptr) {
   for (int64_t input = 0; input < t.depth; input += inputs.block) {
     gemm::multiply({.rows = inputs.block,
                     .columns = t.panel,
@@ -222,7 +287,8 @@ void add_tiles(const Tiling& t, int64_t index, int64_t tiles, const Points& inpu
                     .b_step = t.panel,
                     .c = sums + (input * t.panel),
                     .c_rows = {t.panel},
-                    .accumulate = accumulate});
+                    .accumulate = accumulate,
+                    .lookahead = lookahead});
   }
 }
 
@@ -278,11 +344,14 @@ bool weight_gradient(const Tiling& t, const PixelReader& x, const PixelReader& d
         strips.read(dy, strip, 0);
         strips.transform(0, 0, t.g.out_channels, gradients.points.from_item((strip - first) * t.across));
       }
+      Lookahead next = gemm::lookahead(t.multiplications(last - first));
+      t.look_ahead(x, last, last + block, next);
+      dy.look_ahead(t.first_pixel(last), t.first_pixel(last + block) - t.first_pixel(last), next);
       for (int64_t point = 0; point < kPoints; ++point) {
         for (int64_t index = 0; index < t.panels; ++index) {
           add_tiles(t, index, (last - first) * t.across, inputs.points, point,
                     gradients.points.at(0, index * t.panel) + (point * gradients.points.point_pitch),
-                    sum + (point * pitch) + (index * panel_size), true);
+                    sum + (point * pitch) + (index * panel_size), true, &next);
         }
       }
     }
@@ -300,8 +369,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
   const PixelReader reader(x);
   const profile::Span span({"convolution", "forward", "kiln:winograd"}, x.shape, g.flops());
   PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
-  if (correlate(Tiling(g), reader, PackedInput(weight, layouts_of(g)->forward).data(), false, y))
-    return std::move(y).finish();
+  if (correlate(Tiling(g), reader, weight, layouts_of(g)->forward, false, y)) return std::move(y).finish();
   if (epilogue.moments != nullptr) epilogue.moments->reset();
   return kOneDnn.forward(g, x, weight, bias, epilogue);
 }
@@ -321,9 +389,8 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   }
   if (weight.defined() && finite) {
     const profile::Span span({"convolution", "backward data", "kiln:winograd"}, g.input_shape(), g.flops());
-    PixelWriter dx(Array::channels_last(g.input_shape()), {}, {});
-    finite = correlate(Tiling(input_gradient_geometry(g)), upstream, PackedInput(weight, layouts->backward).data(),
-                       true, dx);
+    PixelWriter dx = fusion::gradient_writer(g.input_shape(), x);
+    finite = correlate(Tiling(input_gradient_geometry(g)), upstream, weight, layouts->backward, true, dx);
     result.input = std::move(dx).finish();
   }
   return finite ? result : kOneDnn.backward(g, x, weight, dy);

@@ -13,7 +13,9 @@ namespace {
 /// A pending pass that knows the strides of its result, so that a view with others is not taken for it.
 class Pass : public Pending {
  public:
-  Pass(const Shape& shape, const Shape& strides) : shape_(shape), strides_(strides) {}
+  Pass(const Shape& shape, const Shape& strides, Origin origin) : shape_(shape), strides_(strides), origin_(origin) {}
+
+  Origin origin() const { return origin_; }
 
   bool gives(const Array& x) const { return x.shape == shape_ && x.has_strides(strides_); }
   virtual Stage last_stage() const = 0;
@@ -27,6 +29,7 @@ class Pass : public Pending {
  private:
   Shape shape_;
   Shape strides_;
+  Origin origin_;
 };
 
 template <class Kind = Pass>
@@ -37,10 +40,10 @@ std::shared_ptr<Kind> pass_of(const Array& x) {
 
 class Head final : public Pass {
  public:
-  Head(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer)
-      : Pass(shape, strides), inputs_(std::move(inputs)), producer_(std::move(producer)) {}
+  Head(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin)
+      : Pass(shape, strides, origin), inputs_(std::move(inputs)), producer_(std::move(producer)) {}
 
-  std::vector<const Array*> inputs() const override { return {inputs_.data(), &inputs_[1], &inputs_[2]}; }
+  std::vector<const Array*> inputs() const override { return {inputs_.data(), &inputs_[1], &inputs_[2], &inputs_[3]}; }
   Stage last_stage() const override { return Stage::Source; }
   Array run_with(const Epilogue& later, bool /*last_use*/) const override {
     const cache::ResumedScope scope(shape_tag());
@@ -55,7 +58,7 @@ class Head final : public Pass {
 class Link final : public Pass {
  public:
   Link(const Array& source, Epilogue step)
-      : Pass(source.shape, source.strides), source_(source), step_(std::move(step)) {}
+      : Pass(source.shape, source.strides, origin_of(source)), source_(source), step_(std::move(step)) {}
 
   const Array& source() const { return source_; }
   const Epilogue& step() const { return step_; }
@@ -71,7 +74,8 @@ class Link final : public Pass {
       const bool alone = last_use && source_.storage.use_count() == 1 && parent.use_count() == 2;
       if (alone || parent->is_cheap()) return parent->run_with(epilogue, alone);
     }
-    return apply(epilogue, last_use ? last_use_of(source_) : source_);
+    // Codes are asked for outside the storage's lock, so another thread may be reading the source.
+    return apply(epilogue, last_use && !epilogue.codes ? last_use_of(source_) : source_);
   }
 
  private:
@@ -84,6 +88,7 @@ bool takes_residual(const Array& x, const Array& residual) {
       !can_extend(x, Stage::Residual)) {
     return false;
   }
+  if (origin_of(x) == Origin::Int8Layer && codes_behind(residual)) return true;
   residual.materialize();  // Which runs `x` too, if the residual was made from it.
   return can_extend(x, Stage::Residual);
 }
@@ -92,12 +97,31 @@ bool takes_residual(const Array& x, const Array& residual) {
 
 bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input); }
 
-Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer) {
+Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin) {
   // Chains stay short, so running one never recurses far.
   for (const Array& input : inputs) {
-    if (input.defined() && !is_cheap_to_read(input)) input.materialize();
+    if (input.defined() && origin != Origin::Int8Pooling && !is_cheap_to_read(input)) input.materialize();
   }
-  return deferred(shape, strides, std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer)));
+  return deferred(shape, strides,
+                  std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
+}
+
+Origin origin_of(const Array& x) {
+  const auto pass = pass_of(x);
+  return pass ? pass->origin() : Origin::Float;
+}
+
+Codes codes_of(const Array& x, Grid grid) {
+  if (const auto codes = codes_behind(x)) return *codes;
+  if (const auto pass = pass_of(x); pass && pass->origin() != Origin::Float) {
+    const Array result = pass->run_with({.codes = grid}, true);
+    if (result.dtype == DType::UInt8) {
+      restate(x, {result, grid});
+      return {result, grid};
+    }
+    x.storage->resolve(*result.storage);
+  }
+  return encode(x, grid);
 }
 
 bool can_extend(const Array& x, Stage stage) {

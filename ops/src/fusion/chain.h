@@ -11,11 +11,18 @@ namespace kiln::fusion {
 /// Whether a float32 kernel's result may be left pending.
 bool may_defer(const Array& input);
 
-using Inputs = std::array<Array, 3>;
+using Inputs = std::array<Array, 4>;
 /// A kernel that ends with any epilogue. It reaches arrays only through its argument.
 using Producer = std::function<Array(const Inputs&, const Epilogue&)>;
+/// The kernel that starts a pass.
+enum class Origin : uint8_t { Float, Int8Layer, Int8Pooling };
 /// The pending result of `producer`, which has this shape and these strides.
-Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer);
+Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin = Origin::Float);
+/// Float unless `x` is pending.
+Origin origin_of(const Array& x);
+/// A dense `x` as bytes, on `grid` unless it already is on another. If an int8 kernel was still to compute `x`, that
+/// writes the bytes itself, and from then on they are its values.
+Codes codes_of(const Array& x, Grid grid);
 
 /// Whether `x` is pending in a pass that has room for `stage`.
 bool can_extend(const Array& x, Stage stage);

@@ -16,6 +16,8 @@ Epilogue Epilogue::then(const Epilogue& later) const {
   Epilogue both = scale.defined() ? Epilogue{scale, shift} : Epilogue{later.scale, later.shift};
   both.residual = residual.defined() ? residual : later.residual;
   both.activation = activation.is_none() ? later.activation : activation;
+  both.codes = later.codes;
+  both.batch_mean = batch_mean;
   return both;
 }
 
@@ -65,6 +67,14 @@ void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels) con
   if (step_)
     (*step_)(x_ + first, residual_ == nullptr ? nullptr : residual_ + first, data_ + first, pixels * channels_);
   if (epilogue_.moments != nullptr) epilogue_.moments->add(part, x_ + first, pixels * channels_);
+  if (watcher_) watcher_->written(part, first, pixels * channels_);
+}
+
+void PixelWriter::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
+  const int64_t first = first_pixel * channels_;
+  const int64_t count = std::min(pixels * channels_, result_.numel() - first);
+  lookahead.add(data_, first, count);
+  lookahead.add(residual_, first, count);
 }
 
 void PixelWriter::all_written() const {
@@ -76,11 +86,14 @@ void PixelWriter::all_written() const {
 Array PixelWriter::finish() && {
   const Activation& activation = epilogue_.activation;
   if (!activation.is_none() && !activation.is_clamp()) activate(activation, result_, result_);
+  if (const auto watcher = std::move(watcher_)) watcher->finished();
   return std::move(result_);
 }
 
-PostOps::PostOps(const Epilogue& epilogue) : rest(epilogue) {
-  if (rest.scale.defined()) return;
+PostOps::PostOps(const Epilogue& epilogue, int64_t folded_channels) : rest(epilogue) {
+  if (rest.scale.defined() && rest.scale.numel() != folded_channels) return;
+  scale = std::exchange(rest.scale, {});
+  shift = std::exchange(rest.shift, {});
   residual = std::exchange(rest.residual, {});
   if (rest.activation.is_post_op()) activation = std::exchange(rest.activation, {});
 }

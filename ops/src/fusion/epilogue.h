@@ -4,7 +4,9 @@
 
 #include "activation/activation.h"
 #include "array.h"
+#include "fusion/codes.h"
 #include "kernels/channelwise.h"
+#include "kernels/lookahead.h"
 
 namespace kiln::fusion {
 
@@ -18,6 +20,8 @@ struct Epilogue {
   Array residual;  ///< With the shape and strides of x.
   Activation activation;
   channelwise::Moments* moments = nullptr;  ///< Is shown the result. Only without the other parts.
+  std::optional<Grid> codes;                ///< Asks for the result as bytes, which only an int8 kernel heeds.
+  Array batch_mean;                         ///< Of x, if `scale` and `shift` are those of a batch norm in training.
 
   Stage last_stage() const;
   /// This one, followed by `later`, whose stages all come after its own.
@@ -27,13 +31,25 @@ struct Epilogue {
 /// Runs an epilogue on a dense float32 array, in place if that is disposable.
 Array apply(const Epilogue& epilogue, Array x);
 
+/// Sees each piece of a kernel's result while that is in the cache.
+class Watcher : Scoped {
+ public:
+  virtual ~Watcher() = default;
+  /// In elements. `part` is that of the kernel's Partition.
+  virtual void written(int64_t part, int64_t first, int64_t count) = 0;
+  virtual void finished() = 0;
+};
+
 /// Adds a bias and runs an epilogue on a kernel's channels-last result, piece by piece while that is in the cache.
 class PixelWriter {
  public:
   /// Without an `x`, the epilogue's input is the result itself.
   PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x = {});
 
+  void watch(std::unique_ptr<Watcher> watcher) { watcher_ = std::move(watcher); }
   float* data() const { return data_; }
+  /// Adds the memory that writing these pixels takes.
+  void look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const;
   /// Every pixel must pass through here once. `part` is that of the caller's Partition.
   void written(int64_t part, int64_t first_pixel, int64_t pixels) const;
   /// Passes all of them, on all threads.
@@ -48,17 +64,21 @@ class PixelWriter {
   const float* x_;
   float* data_;
   std::optional<channelwise::ScaleAddClamp> step_;
+  std::unique_ptr<Watcher> watcher_;
 };
 
 /// An epilogue cut where a oneDNN primitive's post-ops end.
 struct PostOps {
-  explicit PostOps(const Epilogue& epilogue);
+  /// Takes a batch norm too if it has `folded_channels`. The caller then works that into its weights.
+  explicit PostOps(const Epilogue& epilogue, int64_t folded_channels = 0);
 
   /// `result` describes the primitive's output.
   dnnl::primitive_attr added_to(const dnnl::primitive_attr& attributes, const dnnl::memory::desc& result) const;
   void sign(cache::Signature& key) const { key.add(residual.defined()).add(activation); }
 
   static constexpr int kResidualArgument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1;
+  Array scale;
+  Array shift;
   Array residual;
   Activation activation;
   Epilogue rest;

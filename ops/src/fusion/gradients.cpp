@@ -1,6 +1,7 @@
 #include "fusion/gradients.h"
 
 #include "array_math.h"
+#include "derived.h"
 #include "fusion/chain.h"
 #include "kernels/arguments.h"
 #include "parallel.h"
@@ -55,6 +56,34 @@ struct PendingNorm final : Pending {
   NormGradient gradient;
 };
 
+/// Leaves the sums with the gradient, where they stay valid until something is added to it.
+class SumsWatcher final : public Watcher {
+ public:
+  explicit SumsWatcher(NormGradient gradient)
+      : gradient_(std::move(gradient)), terms_(gradient_.terms()), totals_(gradient_.x.shape[1]) {}
+
+  void written(int64_t part, int64_t first, int64_t count) override { terms_.add_sums(first, count, totals_.of(part)); }
+  void finished() override {
+    derived::keep(&kKind, {gradient_.dy, gradient_.x, gradient_.mean}, key_of(gradient_),
+                  std::make_shared<channelwise::Sums>(totals_.result()));
+  }
+
+  static std::shared_ptr<const channelwise::Sums> find(const NormGradient& gradient) {
+    return std::static_pointer_cast<const channelwise::Sums>(
+        derived::find(&kKind, {gradient.dy, gradient.x, gradient.mean}, key_of(gradient)));
+  }
+
+ private:
+  static constexpr char kKind = 0;
+  static cache::Signature key_of(const NormGradient& gradient) {
+    return cache::Signature(gradient.clamp.low, gradient.clamp.high);
+  }
+
+  NormGradient gradient_;
+  channelwise::GradientTerms terms_;
+  channelwise::SharedTotals totals_;
+};
+
 bool same_order(const Array& a, const Array& b) { return a.shape == b.shape && a.has_strides(b.strides); }
 
 }  // namespace
@@ -75,6 +104,29 @@ channelwise::GradientTerms NormGradient::terms() const {
 std::array<channelwise::Repeated, 3> NormGradient::repeated_factors() const {
   const auto repeated = [&](size_t i) { return channelwise::Repeated(factors[i].read<float>(), x.shape[1]); };
   return {repeated(0), repeated(1), repeated(2)};
+}
+
+channelwise::Sums NormGradient::sums() const {
+  if (const auto gathered = SumsWatcher::find(*this)) return *gathered;
+  const channelwise::GradientTerms all = terms();
+  const profile::Span span({"batch_norm", "backward", "kiln:sums"}, x.shape);
+  const int64_t channels = x.shape[1];
+  channelwise::SharedTotals totals(channels);
+  Partition(x.numel() / channels, kGrain / channels).run([&](int64_t part, int64_t begin, int64_t end) {
+    all.add_sums(begin * channels, (end - begin) * channels, totals.of(part));
+  });
+  return totals.result();
+}
+
+PixelWriter gradient_writer(const Shape& shape, const Array& x) {
+  const Array dx = Array::channels_last(shape);
+  PixelWriter writer(dx, {}, {});
+  if (!x.defined() || !is_cheap_to_read(x)) return writer;
+  if (const auto [source, step] = affine_recipe(x); step.batch_mean.defined()) {
+    writer.watch(std::make_unique<SumsWatcher>(
+        NormGradient{source, dx, step.batch_mean, step.scale, step.shift, step.activation.clamp()}));
+  }
+  return writer;
 }
 
 NormGradient unwrap(Array gradient, const Array& x, const Array& mean) {

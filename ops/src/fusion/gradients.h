@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "kernels/channelwise.h"
+#include "fusion/epilogue.h"
 
 /// Backward fusion. The gradient through a clamp that followed a batch norm is left pending for that batch norm, which
 /// works out the clamp's input again from its own. Its gradient in turn is left pending for a convolution to read.
@@ -23,7 +23,13 @@ struct NormGradient {
 
   channelwise::GradientTerms terms() const;
   std::array<channelwise::Repeated, 3> repeated_factors() const;
+  /// Those of GradientTerms::add_sums. They take no pass if `dy` came from a `gradient_writer`.
+  channelwise::Sums sums() const;
 };
+
+/// Where a kernel writes the gradient of its input `x`, which has this shape and may be undefined. If `x` is a pending
+/// batch norm, the sums that its backward needs are gathered on the way.
+PixelWriter gradient_writer(const Shape& shape, const Array& x);
 
 /// All but the factors, taking `gradient` apart if it is a clamp's that is still pending on `x`.
 NormGradient unwrap(Array gradient, const Array& x, const Array& mean);

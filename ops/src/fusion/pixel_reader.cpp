@@ -2,6 +2,11 @@
 
 #include <algorithm>
 
+#include "array_math.h"
+#include "kernels/arguments.h"
+#include "parallel.h"
+#include "profile.h"
+
 namespace kiln::fusion {
 
 PixelReader::PixelReader(const Array& array)
@@ -9,6 +14,8 @@ PixelReader::PixelReader(const Array& array)
   if (backward_) {
     terms_.emplace(backward_->terms());
     factors_.emplace(backward_->repeated_factors());
+    source_ = backward_->x.read<float>();
+    upstream_ = backward_->dy.read<float>();
     return;
   }
   forward_ = is_cheap_to_read(array) ? affine_recipe(array) : Recipe{array};
@@ -31,6 +38,13 @@ const float* PixelReader::read(int64_t first_pixel, int64_t pixels, float* scrat
   return scratch;
 }
 
+void PixelReader::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
+  const int64_t first = first_pixel * channels_;
+  const int64_t count = std::min(pixels * channels_, shape_.numel() - first);
+  lookahead.add(source_, first, count);
+  lookahead.add(upstream_, first, count);
+}
+
 void PixelReader::read_padded(int64_t image, int64_t first_row, int64_t rows, int64_t left, int64_t width,
                               float* to) const {
   const int64_t height = shape_[2];
@@ -45,6 +59,27 @@ void PixelReader::read_padded(int64_t image, int64_t first_row, int64_t rows, in
     if (values != start) std::copy_n(values, inside * channels_, start);
     std::fill(start + (inside * channels_), to + (width * channels_), 0);
   }
+}
+
+Array channel_sums(const Array& array) {
+  const int64_t channels = array.shape[1];
+  if (!is_accelerated(array)) {
+    return sum_to(array, join({channels}, Shape::filled(array.rank() - 2, 1))).reshape({channels});
+  }
+  const PixelReader reader(array);
+  const profile::Span span({"sum", "", "kiln:channels"}, array.shape);
+  channelwise::SharedTotals totals(channels);
+  const int64_t band = ceil_div(kGrain / 4, channels);
+  Partition(array.numel() / channels, 8 * band).run([&](int64_t part, int64_t begin, int64_t end) {
+    const Buffer scratch = Buffer::floats(band * channels);
+    for (int64_t first = begin; first < end; first += band) {
+      const int64_t pixels = std::min(band, end - first);
+      totals.of(part).add_values(reader.read(first, pixels, scratch.data<float>()), pixels * channels);
+    }
+  });
+  Array sums = Array::empty({channels});
+  std::ranges::copy(totals.result().first, sums.write<float>());
+  return sums;
 }
 
 }  // namespace kiln::fusion

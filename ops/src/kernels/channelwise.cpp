@@ -50,17 +50,24 @@ void scale_add_clamp_rows(int64_t count, int64_t width, const float* x, const fl
                           const float* residual, Clamp clamp, float* y) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for_each_in_rows(count, width, [=](auto lanes, int64_t i, int64_t column) HWY_ATTR {
-    Vector value = lanes.load(x + i);
+    Vector value = lanes.load(streamed(x + i));
     if (scale != nullptr) value = hn::MulAdd(value, lanes.load(scale + column), lanes.load(shift + column));
-    if (residual != nullptr) value = hn::Add(value, lanes.load(residual + i));
+    if (residual != nullptr) value = hn::Add(value, lanes.load(streamed(residual + i)));
     lanes.store(bounds.clamp(value), y + i);
   });
 }
 
 void clamp_backward_rows(int64_t count, const float* saved, const float* dy, Clamp clamp, float* dx) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
-  for_each_vector(count, [=](auto lanes, int64_t i)
-                             HWY_ATTR { lanes.store(bounds.pass(lanes.load(dy + i), lanes.load(saved + i)), dx + i); });
+  for_each_vector(count, [=](auto lanes, int64_t i) HWY_ATTR {
+    lanes.store(bounds.pass(lanes.load(streamed(dy + i)), lanes.load(streamed(saved + i))), dx + i);
+  });
+}
+
+void value_rows(int64_t count, int64_t width, const float* x, float* firsts, float* seconds) {
+  sum_rows(count, width, firsts, seconds,
+           [=](auto lanes, int64_t i, int64_t /*column*/, Vector& first, Vector& /*second*/)
+               HWY_ATTR { first = hn::Add(first, lanes.load(x + i)); });
 }
 
 void moment_rows(int64_t count, int64_t width, const float* x, const float* pivot, float* firsts, float* seconds) {
@@ -79,9 +86,9 @@ struct Terms {
 
 template <class Lanes>
 HWY_INLINE Terms terms_of(const Gradient& in, const Bounds& bounds, Lanes lanes, int64_t i, int64_t column) {
-  const Vector x = lanes.load(in.x + i);
+  const Vector x = lanes.load(streamed(in.x + i));
   const Vector unclamped = hn::MulAdd(x, lanes.load(in.scale + column), lanes.load(in.shift + column));
-  return {bounds.pass(lanes.load(in.dy + i), unclamped), hn::Sub(x, lanes.load(in.mean + column))};
+  return {bounds.pass(lanes.load(streamed(in.dy + i)), unclamped), hn::Sub(x, lanes.load(in.mean + column))};
 }
 
 void gradient_sum_rows(int64_t count, int64_t width, Gradient in, float* firsts, float* seconds) {
@@ -112,6 +119,7 @@ namespace kiln {
 
 HWY_EXPORT(scale_add_clamp_rows);
 HWY_EXPORT(clamp_backward_rows);
+HWY_EXPORT(value_rows);
 HWY_EXPORT(moment_rows);
 HWY_EXPORT(gradient_sum_rows);
 HWY_EXPORT(input_gradient_rows);
@@ -165,6 +173,12 @@ void Totals::add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float
   }
 }
 
+void Totals::add_values(const float* x, int64_t count) {
+  add(count, [&](int64_t offset, int64_t length, float* firsts, float* seconds) {
+    KILN_SIMD(value_rows)(length, width_, x + offset, firsts, seconds);
+  });
+}
+
 void Totals::flush() {
   std::transform(totals_.begin(), totals_.end(), recent_.data<float>(), totals_.begin(), std::plus());
   std::fill_n(recent_.data<float>(), 2 * width_, 0);
@@ -179,6 +193,25 @@ Sums Totals::result() {
     std::transform(sums.begin(), sums.end(), totals_.begin() + start, sums.begin(), std::plus());
   }
   return result;
+}
+
+SharedTotals::SharedTotals(int64_t channels) : channels_(channels), parts_(available_threads()) {}
+
+Totals& SharedTotals::of(int64_t part) {
+  auto& totals = parts_.at(part);
+  if (!totals) totals = std::make_unique<Totals>(channels_);
+  return *totals;
+}
+
+Sums SharedTotals::result() {
+  Sums all{std::vector<double>(channels_), std::vector<double>(channels_)};
+  for (const auto& totals : parts_) {
+    if (!totals) continue;
+    const Sums sums = totals->result();
+    std::ranges::transform(all.first, sums.first, all.first.begin(), std::plus());
+    std::ranges::transform(all.second, sums.second, all.second.begin(), std::plus());
+  }
+  return all;
 }
 
 Moments::Moments(int64_t channels) : channels_(channels), shares_(available_threads()) {}

@@ -52,6 +52,8 @@ class Totals {
 
   /// Calls `add(offset, count, firsts, seconds)`, which adds to two rows, for stretches that cover `count` elements.
   void add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float*)> add);
+  /// Adds to the first of the sums.
+  void add_values(const float* x, int64_t count);
   Sums result();
 
  private:
@@ -62,6 +64,19 @@ class Totals {
   int64_t rows_in_float_ = 0;
   Buffer recent_;
   std::vector<double> totals_;
+};
+
+/// Totals for each part of a Partition.
+class SharedTotals {
+ public:
+  explicit SharedTotals(int64_t channels);
+
+  Totals& of(int64_t part);
+  Sums result();
+
+ private:
+  int64_t channels_;
+  std::vector<std::unique_ptr<Totals>> parts_;
 };
 
 /// The mean and the biased variance of each channel, gathered by the parts of a Partition.

@@ -16,30 +16,38 @@ namespace kiln::HWY_NAMESPACE {
 using gemm::Product;
 
 /// The columns of one panel: `Vectors` of them, of which the last is read and written through `last`.
-template <int Vectors, class Last>
+template <int Vectors, class Last, class Tag = Floats>
 struct Columns {
+  using Values = hn::Vec<Tag>;
+  static constexpr int kVectors = Vectors;
+  static constexpr Tag kTag{};
+
   const float* b;
   float* c;
   Last last;
 
-  HWY_INLINE Vector load(int vector, const float* row) const {
-    return vector == Vectors - 1 ? last.load(row + (vector * kLanes)) : Whole().load(row);
+  HWY_INLINE Values load(int vector, const float* row) const {
+    return vector == Vectors - 1 ? last.load(kTag, row + (vector * kLanes)) : Whole().load(kTag, row);
   }
-  HWY_INLINE void store(int vector, Vector value, float* row) const {
-    vector == Vectors - 1 ? last.store(value, row + (vector * kLanes)) : Whole().store(value, row);
+  HWY_INLINE void store(int vector, Values value, float* row) const {
+    vector == Vectors - 1 ? last.store(kTag, value, row + (vector * kLanes)) : Whole().store(kTag, value, row);
   }
 };
 
 /// `count` rows from `first`. If that is fewer than `Height`, the last is worked out again and dropped.
-template <int Height, int Vectors, class Last>
-HWY_INLINE void multiply_tile(const Product& p, Columns<Vectors, Last> columns, int64_t first, int64_t count) {
+template <int Height, class Panel>
+HWY_INLINE void multiply_tile(const Product& p, Panel columns, int64_t first, int64_t count) {
+  using Values = Panel::Values;
+  constexpr int Vectors = Panel::kVectors;
+  auto [ahead, stride] = p.lookahead == nullptr ? Lookahead::Stretch{reinterpret_cast<const char*>(&p), 0}
+                                                : p.lookahead->take(p.segments * p.depth);
   const float* a[Height];
-  Vector sums[Height][Vectors];
+  Values sums[Height][Vectors];
   KILN_UNROLL
   for (int row = 0; row < Height; ++row) {
     a[row] = p.a + p.a_rows[first + std::min<int64_t>(row, count - 1)];
     KILN_UNROLL
-    for (Vector& sum : sums[row]) sum = splat(0);
+    for (Values& sum : sums[row]) sum = hn::Zero(Panel::kTag);
   }
   const int64_t a_step = p.a_step;
   const int64_t b_step = p.b_step;
@@ -48,12 +56,14 @@ HWY_INLINE void multiply_tile(const Product& p, Columns<Vectors, Last> columns, 
     int64_t at = segment * p.a_segment;
 #pragma GCC unroll 2
     for (int64_t left = p.depth; left > 0; --left, at += a_step, b += b_step) {
-      Vector right[Vectors];
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += stride;
+      Values right[Vectors];
       KILN_UNROLL
       for (int v = 0; v < Vectors; ++v) right[v] = columns.load(v, b);
       KILN_UNROLL
       for (int row = 0; row < Height; ++row) {
-        const Vector value = splat(a[row][at]);
+        const Values value = hn::Set(Panel::kTag, a[row][at]);
         KILN_UNROLL
         for (int v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(value, right[v], sums[row][v]);
       }
@@ -70,8 +80,9 @@ HWY_INLINE void multiply_tile(const Product& p, Columns<Vectors, Last> columns, 
   }
 }
 
-template <int Vectors, class Last>
-HWY_NOINLINE void multiply_panel(const Product& product, Columns<Vectors, Last> columns, int64_t first, int64_t end) {
+template <int Vectors, class Last, class Tag = Floats>
+HWY_NOINLINE void multiply_panel(const Product& product, Columns<Vectors, Last, Tag> columns, int64_t first,
+                                 int64_t end) {
   // Twelve sums fill AVX2's registers, and eight hide the latency of two multipliers.
   constexpr int kTall = Vectors == 2 ? 6 : 8;
   constexpr int kShort = 4;
@@ -103,6 +114,9 @@ void multiply_kernel(const Product& p) {
         multiply_panel<2, Part>(p, {b, c, part}, first, end);
       } else if (width == kLanes) {
         multiply_panel<1, Whole>(p, {b, c, {}}, first, end);
+      } else if (kLanes > 8 && width <= 8) {
+        // Half the vector goes at up to twice the rate.
+        multiply_panel<1, Part, hn::CappedTag<float, 8>>(p, {b, c, part}, first, end);
       } else {
         multiply_panel<1, Part>(p, {b, c, part}, first, end);
       }

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "kernels/lookahead.h"
+
 /// The register-blocked matrix product under Kiln's own convolutions. It runs on the calling thread and copies
 /// nothing, and its left matrix may be any set of evenly stepped rows, such as the patches of an image.
 namespace kiln::gemm {
@@ -10,6 +12,9 @@ namespace kiln::gemm {
 int64_t lanes();
 /// The columns that are worked out together.
 inline int64_t panel_width() { return 2 * lanes(); }
+
+/// One that is spread over products of this many multiplications in all.
+inline Lookahead lookahead(int64_t multiplications) { return Lookahead(multiplications / (14 * lanes())); }
 
 /// Where each row starts, in elements.
 struct Rows {
@@ -37,6 +42,7 @@ struct Product {
   int64_t segments = 1;
   int64_t a_segment = 0;
   int64_t b_segment = 0;
+  Lookahead* lookahead = nullptr;
 };
 
 void multiply(const Product& product);

@@ -25,6 +25,14 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
+/// `position`, having asked for what a loop over memory will need a little later. The CPU's own guesses come too late.
+template <class T>
+HWY_INLINE T* streamed(T* position) {
+  constexpr uintptr_t kDistance = 4096;
+  __builtin_prefetch(reinterpret_cast<const char*>(position) + kDistance, 0, 2);
+  return position;
+}
+
 /// Reads and writes whole vectors.
 struct Whole {
   template <class D>

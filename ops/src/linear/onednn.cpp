@@ -1,3 +1,4 @@
+#include "fusion/layer_weights.h"
 #include "linear/product.h"
 #include "primitive.h"
 
@@ -6,35 +7,55 @@ namespace {
 
 using cache::SignatureCache;
 
-const std::array caches{&SignatureCache::create("linear", "forward"),
-                        &SignatureCache::create("linear", "backward data"),
+auto& forward_cache = SignatureCache::create("linear", "forward");
+const std::array caches{&forward_cache, &forward_cache, &SignatureCache::create("linear", "backward data"),
                         &SignatureCache::create("linear", "backward weights")};
 
-dnnl::memory::desc matrix_desc(const Array& matrix) {
+dnnl::memory::desc matrix_desc(const Shape& shape, bool by_rows) {
   using enum dnnl::memory::format_tag;
-  return {to_dims(matrix.shape), dnnl::memory::data_type::f32, matrix.is_contiguous() ? ab : ba};
+  return {to_dims(shape), dnnl::memory::data_type::f32, by_rows ? ab : ba};
 }
+
+struct Entry {
+  Primitive primitive;
+  LayoutPtr weights;  ///< For inference, of the transpose of b.
+};
 
 }  // namespace
 
 Array onednn(Pass pass, const Array& a, const Array& b, const Array& bias, const fusion::PostOps& post) {
   SignatureCache& cache = *caches.at(static_cast<size_t>(pass));
+  const bool packs = pass == Pass::Inference;
+  const bool has_bias = bias.defined() || post.scale.defined();
   Array result = Array::empty({a.shape[0], b.shape[1]});
   const auto make = [&] {
     const auto describe = [&](const auto& engine, const auto& attributes) {
-      const auto out = matrix_desc(result);
-      return dnnl::matmul::primitive_desc(engine, matrix_desc(a), matrix_desc(b),
-                                          bias.defined() ? contiguous_desc({1, b.shape[1]}) : dnnl::memory::desc(), out,
+      const auto out = matrix_desc(result.shape, true);
+      return dnnl::matmul::primitive_desc(engine, matrix_desc(a.shape, a.is_contiguous()),
+                                          packs ? any_desc(b.shape) : matrix_desc(b.shape, b.is_contiguous()),
+                                          has_bias ? contiguous_desc({1, b.shape[1]}) : dnnl::memory::desc(), out,
                                           post.added_to(attributes, out));
     };
-    return Primitive(cache, describe, 2.0 * static_cast<double>(a.numel()) * static_cast<double>(b.shape[1]));
+    const Primitive primitive(cache, describe, 2.0 * static_cast<double>(a.numel()) * static_cast<double>(b.shape[1]));
+    return Entry{primitive,
+                 packs ? Layout::make(primitive.desc(DNNL_ARG_WEIGHTS), matrix_desc(b.shape, false)) : nullptr};
   };
-  cached(cache, cache::Signature(a.shape, b.shape, a.is_contiguous(), b.is_contiguous(), bias.defined(), post), make)
-      ->run({{DNNL_ARG_SRC, a.read<float>()},
-             {DNNL_ARG_WEIGHTS, b.read<float>()},
-             {DNNL_ARG_BIAS, bias.read<float>()},
-             {fusion::PostOps::kResidualArgument, post.residual.read<float>()},
-             {DNNL_ARG_DST, result.write<float>()}});
+  const auto entry = cached(
+      cache, cache::Signature(pass, a.shape, b.shape, a.is_contiguous(), b.is_contiguous(), has_bias, post), make);
+  const auto* input = a.read<float>();
+  const auto run = [&](const float* weights, const float* offsets) {
+    entry->primitive.run({{DNNL_ARG_SRC, input},
+                          {DNNL_ARG_WEIGHTS, weights},
+                          {DNNL_ARG_BIAS, offsets},
+                          {fusion::PostOps::kResidualArgument, post.residual.read<float>()},
+                          {DNNL_ARG_DST, result.write<float>()}});
+  };
+  if (packs) {
+    const fusion::LayerWeights layer(b.transpose(0, 1), bias, post, entry->weights, true);
+    run(layer.weight(), layer.bias());
+  } else {
+    run(b.read<float>(), bias.read<float>());
+  }
   return result;
 }
 

@@ -12,6 +12,7 @@ struct Problem {
   double alpha;
   double beta;
   double k;
+  bool for_backward;
 
   /// The channels of a window on each side of its own, as far as there can be any.
   int64_t before() const { return std::min(size / 2, channels); }

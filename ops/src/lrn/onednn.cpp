@@ -10,14 +10,14 @@ auto& backward_cache = cache::SignatureCache::create("lrn", "backward");
 constexpr auto kAlgorithm = dnnl::algorithm::lrn_across_channels;
 
 cache::Signature signature(const Problem& p) {
-  return cache::Signature(p.pixels, p.channels, p.size, p.alpha, p.beta, p.k);
+  return cache::Signature(p.pixels, p.channels, p.size, p.alpha, p.beta, p.k, p.for_backward);
 }
 dnnl::memory::desc data_desc(const Problem& p) { return channels_last_desc({1, p.channels, p.pixels, 1}); }
 
 dnnl::lrn_forward::primitive_desc describe_forward(const Problem& p, const dnnl::engine& engine,
                                                    const dnnl::primitive_attr& attributes) {
   return {engine,
-          dnnl::prop_kind::forward_training,
+          p.for_backward ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference,
           kAlgorithm,
           data_desc(p),
           data_desc(p),

@@ -24,8 +24,13 @@ Tensor local_response_norm(Tensor input, int64_t size, const LocalResponseNormOp
   require(size >= 1, "local_response_norm: size must be at least 1, but is {}", size);
   x = to_channels_last(x);
   const int64_t channels = x.shape[1];
-  const lrn::Problem problem{
-      channels == 0 ? 0 : x.numel() / channels, channels, size, options.alpha, options.beta, options.k};
+  const lrn::Problem problem{channels == 0 ? 0 : x.numel() / channels,
+                             channels,
+                             size,
+                             options.alpha,
+                             options.beta,
+                             options.k,
+                             record.active()};
   const lrn::Kernel* kernel = &choose(problem, x);
   auto [y, workspace] = kernel->forward(problem, x);
   record.save({x, workspace});

@@ -12,13 +12,16 @@ struct Result {
 
 struct Kernel {
   Result (*forward)(const PoolGeometry&, const Array& x, bool for_backward);
-  Array (*backward)(const PoolGeometry&, const Array& dy, const Array& choices);
+  /// `x` is the input if that was a pending batch norm, else undefined.
+  Array (*backward)(const PoolGeometry&, const Array& dy, const Array& choices, const Array& x);
 };
 
 extern const Kernel kReference;
-/// For what `onednn_has`, and for a maximum only over finite values.
+/// For what `onednn_has`, and for a maximum only over finite values. Forward also takes bytes.
 extern const Kernel kOneDnn;
 bool onednn_has(const PoolGeometry& geometry);
+/// Any average.
+extern const Kernel kAverage;
 /// Max pooling with up to `kMostTaps` taps. It applies a pending batch norm and clamp as it reads.
 extern const Kernel kFusedMax;
 inline constexpr int64_t kMostTaps = 255;

@@ -5,15 +5,16 @@ namespace kiln::pooling {
 namespace {
 
 using Kind = PoolGeometry::Kind;
+using Type = dnnl::memory::data_type;
 
 auto& forward_cache = cache::SignatureCache::create("pooling", "forward");
 auto& backward_cache = cache::SignatureCache::create("pooling", "backward");
 
 /// A geometry in oneDNN's terms.
 struct Descriptors {
-  explicit Descriptors(const PoolGeometry& g)
-      : x(channels_last_desc(g.input_shape())),
-        y(channels_last_desc(g.output_shape())),
+  explicit Descriptors(const PoolGeometry& g, Type type = Type::f32)
+      : x(strided_desc(g.input_shape(), channels_last_strides(g.input_shape()), type)),
+        y(strided_desc(g.output_shape(), channels_last_strides(g.output_shape()), type)),
         kernel(to_dims(last_axes(g.kernel, g.rank))),
         stride(to_dims(last_axes(g.stride, g.rank))),
         gaps(g.rank, 0),
@@ -45,21 +46,21 @@ struct Forward {
 };
 
 Result forward(const PoolGeometry& g, const Array& x, bool for_backward) {
-  const auto found = cached(forward_cache, cache::Signature(g, for_backward), [&] {
+  const auto found = cached(forward_cache, cache::Signature(g, x.dtype, for_backward), [&] {
     const Primitive primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
-      return Descriptors(g).forward(engine, attributes, for_backward);
+      return Descriptors(g, x.dtype == DType::UInt8 ? Type::u8 : Type::f32).forward(engine, attributes, for_backward);
     });
     return Forward{primitive, static_cast<int64_t>(primitive.desc(DNNL_ARG_WORKSPACE).get_size())};
   });
-  Result result{Array::channels_last(g.output_shape())};
+  Result result{Array::channels_last(g.output_shape(), x.dtype)};
   if (found->workspace_bytes > 0) result.choices = Array::empty({found->workspace_bytes}, DType::UInt8);
-  found->primitive.run({{DNNL_ARG_SRC, x.read<float>()},
-                        {DNNL_ARG_DST, result.y.write<float>()},
+  found->primitive.run({{DNNL_ARG_SRC, x.read_bytes()},
+                        {DNNL_ARG_DST, result.y.write_bytes()},
                         {DNNL_ARG_WORKSPACE, result.choices.write_bytes()}});
   return result;
 }
 
-Array backward(const PoolGeometry& g, const Array& dy, const Array& choices) {
+Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, const Array& /*x*/) {
   const auto primitive = cached(backward_cache, cache::Signature(g, choices.shape), [&] {
     return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
       const Descriptors d(g);

@@ -13,11 +13,23 @@ using Kind = PoolGeometry::Kind;
 
 const pooling::Kernel& choose(const PoolGeometry& g, const Array& x) {
   if (!is_accelerated(x) || volume(g.out) == 0) return pooling::kReference;
-  if (g.kind != Kind::Max) return pooling::onednn_has(g) ? pooling::kOneDnn : pooling::kReference;
+  if (g.kind != Kind::Max) return pooling::onednn_has(g) && g.channels >= 16 ? pooling::kOneDnn : pooling::kAverage;
   const bool fits = g.kernel[0] * g.kernel[1] <= pooling::kMostTaps / g.kernel[2];
   if (fits && fusion::affine_recipe(x).epilogue.scale.defined()) return pooling::kFusedMax;
   if (pooling::onednn_has(g) && all_finite(x)) return pooling::kOneDnn;
   return fits ? pooling::kFusedMax : pooling::kReference;
+}
+
+/// The maximum after an int8 layer waits for its consumer, since it can be taken of the bytes that another one wants.
+Array deferred_max(const PoolGeometry& g, Array x) {
+  const auto forward = [g](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
+    const bool as_codes =
+        epilogue.codes && epilogue.last_stage() == fusion::Stage::Source && !fusion::codes_behind(in[0]);
+    if (as_codes) return pooling::kOneDnn.forward(g, fusion::codes_of(in[0], *epilogue.codes).values, false).y;
+    return fusion::apply(epilogue, choose(g, in[0]).forward(g, in[0], false).y);
+  };
+  const Shape shape = g.output_shape();
+  return fusion::defer(shape, channels_last_strides(shape), {std::move(x)}, forward, fusion::Origin::Int8Pooling);
 }
 
 /// `describe` completes a geometry that has the input's sizes.
@@ -33,11 +45,15 @@ Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeo
   require(g.channels > 0, "{}: the input must have channels, but has shape {}", op, x.shape);
   describe(g);
   x = to_channels_last(x);
+  if (g.kind == Kind::Max && !record.active() && x.is_disposable() && pooling::onednn_has(g) &&
+      fusion::origin_of(x) == fusion::Origin::Int8Layer) {
+    return wrap(deferred_max(g, std::move(x)));
+  }
   const pooling::Kernel* kernel = &choose(g, x);
   auto [y, choices] = kernel->forward(g, x, record.active());
-  record.save({choices});
+  if (record.active()) record.save({choices, fusion::is_cheap_to_read(x) ? fusion::snapshot(x) : Array()});
   return record.finish(std::move(y), [g, kernel](autograd::Backward& pass) {
-    pass.set(0, kernel->backward(g, to_channels_last(pass.grad()), pass.saved(0)));
+    pass.set(0, kernel->backward(g, to_channels_last(pass.grad()), pass.saved(0), pass.saved(1)));
   });
 }
 

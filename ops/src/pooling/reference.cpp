@@ -59,7 +59,7 @@ Result forward(const PoolGeometry& g, const Array& x, bool /*for_backward*/) {
   return result;
 }
 
-Array backward(const PoolGeometry& g, const Array& dy, const Array& choices) {
+Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, const Array& /*x*/) {
   const profile::Span span({"pooling", "backward", "eigen"}, dy.shape);
   Array dx = Array::channels_last(g.input_shape(), dy.dtype);
   dispatch_float(dy.dtype, [&]<class T> {

@@ -62,15 +62,18 @@ void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, 
     state[names[i]] = tensor;
   }
   wholes_.push_back(whole);
-  first_blocks_.push_back(first_blocks_.back() + ceil_div(whole.count, kBlock));
+  elements_ += whole.count;
 }
 
 void UpdatePass::run(FunctionRef<void(size_t, const Stretch&)> kernel) {
   const profile::Span span({op_, "step", "highway"});
-  parallel_for(first_blocks_.back(), kGrain / kBlock, [&](int64_t begin, int64_t end) {
+  // Each thread takes the share of each parameter that the kernels gave it, which may still be in its cache.
+  const int64_t parts = Partition(elements_, kGrain).parts();
+  parallel_for(parts, 1, [&](int64_t part, int64_t /*end*/) {
     for (size_t i = 0; i < wholes_.size(); ++i) {
-      const int64_t first = std::max(begin, first_blocks_[i]) - first_blocks_[i];
-      const int64_t last = std::min(end, first_blocks_[i + 1]) - first_blocks_[i];
+      const int64_t blocks = ceil_div(wholes_[i].count, kBlock);
+      const int64_t first = ceil_div(blocks * part, parts);
+      const int64_t last = ceil_div(blocks * (part + 1), parts);
       if (first < last) kernel(i, part_of(wholes_[i], first * kBlock, last * kBlock));
     }
   });

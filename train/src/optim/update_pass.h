@@ -35,7 +35,7 @@ class UpdatePass : Scoped {
 
   const char* op_;
   std::vector<Stretch> wholes_;
-  std::vector<int64_t> first_blocks_{0};  ///< Of each parameter, and then the total.
+  int64_t elements_ = 0;
   std::deque<PackedInput> packed_inputs_;
   std::deque<PackedOutput> packed_outputs_;
   std::vector<Array> plain_inputs_;

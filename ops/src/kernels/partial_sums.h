@@ -7,9 +7,9 @@
 #include "parallel.h"
 #include "shapes.h"
 
-namespace kiln::conv {
+namespace kiln {
 
-/// A weight gradient that each part of a Partition adds up on its own.
+/// A result that each part of a Partition adds up on its own.
 class PartialSums {
  public:
   PartialSums(const Partition& partition, int64_t count)
@@ -42,4 +42,4 @@ class PartialSums {
   Buffer values_;
 };
 
-}  // namespace kiln::conv
+}  // namespace kiln

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "convolution/geometry.h"
+#include "layout.h"
+
+namespace kiln::conv {
+
+/// A geometry in oneDNN's terms.
+struct Descriptors {
+  using Type = dnnl::memory::data_type;
+
+  explicit Descriptors(const ConvGeometry& g, Type x_type = Type::f32, Type weight_type = Type::f32,
+                       Type y_type = Type::f32)
+      : x(strided_desc(g.input_shape(), channels_last_strides(g.input_shape()), x_type)),
+        y(strided_desc(g.output_shape(), channels_last_strides(g.output_shape()), y_type)),
+        stride(to_dims(last_axes(g.stride, g.rank))),
+        before(to_dims(last_axes(g.padding, g.rank))),
+        purpose(g.inference ? dnnl::prop_kind::forward_inference : dnnl::prop_kind::forward_training) {
+    for (size_t axis = 3 - g.rank; axis < 3; ++axis) {
+      gaps.push_back(g.dilation[axis] - 1);
+      after.push_back(std::max<int64_t>(g.padding_after(axis), 0));
+    }
+    // oneDNN orders weights [groups, outputs, inputs, ...] for both operators, and PyTorch swaps a deconvolution's.
+    Shape shape = g.weight_shape();
+    shape[0] /= g.groups;
+    shape.insert(0, g.groups);
+    Array order{.shape = shape, .strides = contiguous_strides(shape)};
+    if (g.transposed) order = order.transpose(1, 2);
+    if (g.groups == 1) order = order.select(0, 0);
+    plain_weights = strided_desc(order.shape, order.strides, weight_type);
+    weights = {to_dims(order.shape), weight_type, dnnl::memory::format_tag::any};
+  }
+
+  template <class Op>
+  Op::Forward forward(const dnnl::engine& engine, const dnnl::primitive_attr& attributes,
+                      const dnnl::memory::desc& bias = {}) const {
+    return {engine, purpose, Op::kAlgorithm, x, weights, bias, y, stride, gaps, before, after, attributes};
+  }
+
+  dnnl::memory::desc x;
+  dnnl::memory::desc y;
+  dnnl::memory::desc weights;
+  dnnl::memory::desc plain_weights;
+  dnnl::memory::dims stride;
+  dnnl::memory::dims gaps;
+  dnnl::memory::dims before;
+  dnnl::memory::dims after;
+  dnnl::prop_kind purpose;
+};
+
+struct Convolution {
+  using Forward = dnnl::convolution_forward::primitive_desc;
+  using Data = dnnl::convolution_backward_data::primitive_desc;
+  using Weights = dnnl::convolution_backward_weights::primitive_desc;
+  static constexpr auto kAlgorithm = dnnl::algorithm::convolution_direct;
+};
+
+struct Deconvolution {
+  using Forward = dnnl::deconvolution_forward::primitive_desc;
+  using Data = dnnl::deconvolution_backward_data::primitive_desc;
+  using Weights = dnnl::deconvolution_backward_weights::primitive_desc;
+  static constexpr auto kAlgorithm = dnnl::algorithm::deconvolution_direct;
+};
+
+}  // namespace kiln::conv

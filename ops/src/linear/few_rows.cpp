@@ -1,0 +1,131 @@
+// A linear layer in training whose weights outweigh its batch. In all three passes, and in the optimizer's, each thread
+// keeps to the same rows of the weights, where they lie. oneDNN copies them, and passes them between the cores.
+
+#include "kernels/gemm.h"
+#include "kernels/partial_sums.h"
+#include "linear/product.h"
+#include "profile.h"
+
+namespace kiln::product {
+namespace {
+
+/// The sizes of y [rows, outputs] = x [rows, inputs] times the transpose of the weights [outputs, inputs].
+struct Sizes {
+  int64_t rows;
+  int64_t inputs;
+  int64_t outputs;
+
+  double flops() const { return 2.0 * static_cast<double>(rows * inputs * outputs); }
+  Partition partition() const { return {outputs, ceil_div(kGrain, inputs) / 4}; }
+
+  /// Calls `body(first, count, lookahead)` for blocks of the weights' rows, each with the next one to fetch.
+  void in_blocks(const float* weights, int64_t begin, int64_t end, int64_t block,
+                 FunctionRef<void(int64_t, int64_t, Lookahead*)> body) const {
+    for (int64_t first = begin; first < end; first += block) {
+      const int64_t count = std::min(block, end - first);
+      Lookahead next = gemm::lookahead(count * rows * inputs);
+      next.add(weights, (first + count) * inputs, std::min(block, end - first - count) * inputs);
+      body(first, count, &next);
+    }
+  }
+  int64_t block() const { return std::clamp<int64_t>(32768 / inputs / 24 * 24, inputs > 4096 ? 8 : 24, 96); }
+};
+
+}  // namespace
+
+bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= 128; }
+
+Array few_rows_forward(const Array& x, const Array& weight, const Array& bias) {
+  const Sizes s{x.shape[0], x.shape[1], weight.shape[0]};
+  const auto* in = x.read<float>();
+  const auto* weights = weight.read<float>();
+  const auto* offsets = bias.read<float>();
+  const profile::Span span({"linear", "forward", "kiln:few rows"}, x.shape, s.flops());
+  Array y = Array::empty({s.rows, s.outputs});
+  auto* out = y.write<float>();
+  s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
+    const int64_t width = std::min(gemm::panel_width(), round_up(s.rows, 8));
+    const Buffer panels = Buffer::floats(s.inputs * round_up(s.rows, width));
+    for (int64_t row = 0; row < s.rows; row += width) {
+      gemm::transpose(in + (row * s.inputs), s.inputs, std::min(width, s.rows - row), s.inputs,
+                      panels.data<float>() + (row * s.inputs), width);
+    }
+    const Buffer transposed = Buffer::floats((end - begin) * s.rows);
+    s.in_blocks(weights, begin, end, s.block(), [&](int64_t first, int64_t count, Lookahead* next) {
+      float* sums = transposed.data<float>() + ((first - begin) * s.rows);
+      for (int64_t i = 0; i < count; ++i) {
+        std::fill_n(sums + (i * s.rows), s.rows, offsets == nullptr ? 0 : offsets[first + i]);
+      }
+      gemm::multiply({.rows = count,
+                      .columns = s.rows,
+                      .depth = s.inputs,
+                      .a = weights + (first * s.inputs),
+                      .a_rows = {s.inputs},
+                      .b = panels.data<float>(),
+                      .b_step = width,
+                      .b_panel = s.inputs * width,
+                      .c = sums,
+                      .c_rows = {s.rows},
+                      .accumulate = true,
+                      .lookahead = next});
+    });
+    gemm::transpose(transposed.data<float>(), s.rows, end - begin, s.rows, out + begin, s.outputs);
+  });
+  return y;
+}
+
+Array few_rows_input_gradient(const Array& dy, const Array& weight) {
+  const Sizes s{dy.shape[0], weight.shape[1], dy.shape[1]};
+  const auto* in = dy.read<float>();
+  const auto* weights = weight.read<float>();
+  const profile::Span span({"linear", "backward data", "kiln:few rows"}, dy.shape, s.flops());
+  const Partition partition = s.partition();
+  const PartialSums sums(partition, s.rows * s.inputs);
+  partition.run([&](int64_t part, int64_t begin, int64_t end) {
+    s.in_blocks(weights, begin, end, std::max(s.block(), s.rows / 2),
+                [&](int64_t first, int64_t count, Lookahead* next) {
+                  gemm::multiply({.rows = s.rows,
+                                  .columns = s.inputs,
+                                  .depth = count,
+                                  .a = in + first,
+                                  .a_rows = {s.outputs},
+                                  .b = weights + (first * s.inputs),
+                                  .b_step = s.inputs,
+                                  .c = sums.of(part),
+                                  .c_rows = {s.inputs},
+                                  .accumulate = first > begin,
+                                  .lookahead = next});
+                });
+  });
+  Array dx = Array::empty({s.rows, s.inputs});
+  sums.add_into(dx.write<float>());
+  return dx;
+}
+
+Array few_rows_weight_gradient(const Array& x, const Array& dy) {
+  const Sizes s{x.shape[0], x.shape[1], dy.shape[1]};
+  const auto* in = x.read<float>();
+  const auto* gradient = dy.read<float>();
+  const profile::Span span({"linear", "backward weights", "kiln:few rows"}, x.shape, s.flops());
+  Array dw = Array::empty({s.outputs, s.inputs});
+  auto* out = dw.write<float>();
+  s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
+    const Buffer transposed = Buffer::floats((end - begin) * s.rows);
+    gemm::transpose(gradient + begin, s.outputs, s.rows, end - begin, transposed.data<float>(), s.rows);
+    s.in_blocks(out, begin, end, round_up(s.block(), 6), [&](int64_t first, int64_t count, Lookahead* next) {
+      gemm::multiply({.rows = count,
+                      .columns = s.inputs,
+                      .depth = s.rows,
+                      .a = transposed.data<float>() + ((first - begin) * s.rows),
+                      .a_rows = {s.rows},
+                      .b = in,
+                      .b_step = s.inputs,
+                      .c = out + (first * s.inputs),
+                      .c_rows = {s.inputs},
+                      .lookahead = next});
+    });
+  });
+  return dw;
+}
+
+}  // namespace kiln::product
