@@ -2,11 +2,11 @@
 
 #include <kiln/kiln.h>
 
-#include <CLI/CLI.hpp>
 #include <chrono>
 
 #include "convolution/geometry.h"
 #include "primitive.h"
+#include "support/command_line.h"
 
 namespace kiln::benchmarks {
 namespace {
@@ -71,6 +71,7 @@ void print_table(double seconds) {
                               .padding = {0, 1, 1}};
   const Tensor image = randn({1, 5, 5, 16}).permute({0, 3, 1, 2});
   const Tensor filters = randn(geometry.weight_shape());
+  const Tensor row = randn({1, 16});
   const Tensor matrix = randn({16, 16});
 
   std::printf("%-20s%10s%12s%14s%14s\n", "microseconds", "hit", "bypass", "both off", "hit / bypass");
@@ -78,26 +79,15 @@ void print_table(double seconds) {
   print_row("conv2d call", "convolution", seconds,
             [&] { conv2d(image, filters, {}, {.stride = 2, .padding = 1}).materialize(); });
   print_row("avg_pool2d call", "pooling", seconds, [&] { avg_pool2d(image, 2).materialize(); });
-  print_row("linear call", "linear", seconds, [&] { linear(matrix, matrix).materialize(); });
+  print_row("linear call", "linear", seconds, [&] { linear(row, matrix).materialize(); });
 }
 
 }  // namespace
 }  // namespace kiln::benchmarks
 
 int main(int argc, char** argv) {
-  CLI::App app("Times calls on a hit, on a bypass to oneDNN's cache, and with both caches off.");
-  try {
-    double seconds = 0.3;
-    app.add_option("--seconds", seconds, "The time for each figure")
-        ->check(CLI::Range(0.0, 60.0))
-        ->capture_default_str();
-    app.parse(argc, argv);
-    kiln::benchmarks::print_table(seconds);
-    return 0;
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 1;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "cache_bench: %s\n", error.what());
-    return 1;
-  }
+  examples::CommandLine command_line("Times calls on a hit, on a bypass to oneDNN's cache, and with both caches off.");
+  double seconds = 0.3;
+  command_line.add("--seconds", seconds, "The time for each figure");
+  return command_line.run(argc, argv, [&] { kiln::benchmarks::print_table(seconds); });
 }

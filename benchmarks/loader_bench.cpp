@@ -31,9 +31,10 @@ void measure(const std::filesystem::path& folder, int64_t rounds, bool augment) 
   };
 
   const data::TensorDataset dataset = data::FashionMNIST(folder);
-  const data::Transform augmentation = transforms::Compose(
-      {transforms::RandomCrop(28, {.padding = 2}), transforms::RandomHorizontalFlip(), transforms::RandomErasing()});
-  data::DataLoader loader(data::Transformed(dataset, augment ? augmentation : nullptr),
+  const data::Transform augmentation =
+      transforms::Compose({transforms::RandomCrop(28, {.padding = 2}), transforms::RandomHorizontalFlip(),
+                           transforms::RandomErasing(), transforms::ToTensor()});
+  data::DataLoader loader(data::Transformed(dataset, augment ? augmentation : transforms::ToTensor()),
                           {.batch_size = kBatchSize, .shuffle = true});
   const Tensor fixed_images = dataset.inputs().slice(0, 0, kBatchSize) / 255;
   const Tensor fixed_labels = dataset.targets().slice(0, 0, kBatchSize);
@@ -42,7 +43,7 @@ void measure(const std::filesystem::path& folder, int64_t rounds, bool augment) 
   std::vector<double> ratios;
   for (int64_t round = 0; round < rounds; ++round) {
     const double loaded = seconds_for([&] {
-      for (auto [images, labels] : loader) step(images / 255, labels);
+      for (auto [images, labels] : loader) step(images, labels);
     });
     const double bare = seconds_for([&] {
       for (int64_t i = 0; i < loader.size(); ++i) step(fixed_images, fixed_labels);

@@ -4,10 +4,11 @@
 #include <malloc.h>
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
 #include <chrono>
 #include <cstdio>
 #include <fstream>
+
+#include "support/command_line.h"
 
 using namespace kiln;
 
@@ -15,7 +16,7 @@ namespace {
 
 struct Flags {
   int64_t sizes = 100;
-  int passes = 3;
+  int64_t passes = 3;
   std::vector<int64_t> limits{0, 16, 128, cache::kDefaultLimit, cache::kUnbounded};
   std::vector<int64_t> shape_limits{1, 16};
 };
@@ -61,7 +62,7 @@ void print_row(const std::string& name, int64_t entry_limit, int64_t shape_limit
   nn::Sequential model = segmenter();
   model.set_shape_limit(shape_limit);
   optim::SGD optimizer(model.parameters(), {.lr = 0.01});
-  for (int pass = 1; pass < flags.passes; ++pass) train_pass(model, optimizer, flags.sizes);
+  for (int64_t pass = 1; pass < flags.passes; ++pass) train_pass(model, optimizer, flags.sizes);
 
   cache::reset_stats();
   const auto start = std::chrono::steady_clock::now();
@@ -76,16 +77,15 @@ void print_row(const std::string& name, int64_t entry_limit, int64_t shape_limit
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Trains on images of many sizes under several cache limits. Each row describes the last pass.");
-  try {
-    Flags flags;
-    app.option_defaults()->always_capture_default()->delimiter(',');
-    app.add_option("--sizes", flags.sizes, "How many sizes the images have")->check(CLI::Range(1, 10'000));
-    app.add_option("--passes", flags.passes, "Passes through the sizes")->check(CLI::Range(1, 1'000'000));
-    app.add_option("--limits", flags.limits, "Entries in each cache, or -1")->check(CLI::Range(-1, 1'000'000));
-    app.add_option("--shape-limits", flags.shape_limits, "Input shapes kept")->check(CLI::Range(1, 1'000'000));
-    app.parse(argc, argv);
+  examples::CommandLine command_line(
+      "Trains on images of many sizes under several cache limits. Each row describes the last pass.");
+  Flags flags;
+  command_line.add("--sizes", flags.sizes, "How many sizes the images have");
+  command_line.add("--passes", flags.passes, "Passes through the sizes");
+  command_line.add("--limits", flags.limits, "Entries in each cache, or -1", -1);
+  command_line.add("--shape-limits", flags.shape_limits, "Input shapes kept", 1);
 
+  return command_line.run(argc, argv, [&] {
     std::printf("%-14s%9s%9s%9s%13s%9s\n", "limit", "hit rate", "entries", "largest", "resident MB", "step ms");
     for (const int64_t limit : flags.limits) {
       const std::string name = limit == cache::kUnbounded ? "unbounded" : std::to_string(limit) + " entries";
@@ -94,11 +94,5 @@ int main(int argc, char** argv) {
     for (const int64_t shapes : flags.shape_limits) {
       print_row(std::to_string(shapes) + " shapes", cache::kDefaultLimit, shapes, flags);
     }
-    return 0;
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 1;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "variable_size: %s\n", error.what());
-    return 1;
-  }
+  });
 }

@@ -19,6 +19,10 @@ void CommandLine::add(const std::string& flag, uint64_t& seed, const std::string
   app_->add_option(flag, seed, help);
 }
 
+void CommandLine::add(const std::string& flag, std::vector<int64_t>& counts, const std::string& help, int64_t least) {
+  app_->add_option(flag, counts, help)->delimiter(',')->check(CLI::Range(least, int64_t{1'000'000}));
+}
+
 void CommandLine::add(const std::string& flag, double& rate, const std::string& help) {
   app_->add_option(flag, rate, help)->check(CLI::PositiveNumber);
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace CLI {
 class App;
@@ -23,6 +24,8 @@ class CommandLine {
   /// From 1 to a million.
   void add(const std::string& flag, int64_t& count, const std::string& help);
   void add(const std::string& flag, uint64_t& seed, const std::string& help);
+  /// Separated by commas, each from `least` to a million.
+  void add(const std::string& flag, std::vector<int64_t>& counts, const std::string& help, int64_t least);
   /// Positive.
   void add(const std::string& flag, double& rate, const std::string& help);
   void add(const std::string& flag, std::filesystem::path& path, const std::string& help, bool required = false);
