@@ -38,7 +38,7 @@ TEST(SGD, UpdatesEveryElementOnceWhateverTheSizesAndStrides) {
 }
 
 template <class O>
-void expect_no_reorders(const Hyperparameters& options, const std::vector<std::string>& states) {
+void expect_no_reorders(const optim::Hyperparameters& options, const std::vector<std::string>& states) {
   const Tensor packed = parameter({5, 7});
   const Tensor plain = packed.detach().clone().requires_grad_();
   const LayoutPtr layout = Layout::permuted({5, 7}, {1, 0});
