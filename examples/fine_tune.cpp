@@ -40,10 +40,7 @@ void save_logits(const StateDict& pretrained, const data::AnyDataset& dataset, c
 }
 
 void train(const Flags& flags) {
-  if (!fs::exists(flags.weights)) {
-    throw Error(flags.weights.string() + " does not exist; run scripts/resnet18.sh, or name a file with --weights");
-  }
-  const StateDict pretrained = load(flags.weights);
+  const StateDict pretrained = load_resnet18(flags.weights);
   manual_seed(flags.seed);
 
   // A fifth of the images is held out. Only the others are augmented.

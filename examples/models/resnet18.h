@@ -1,8 +1,11 @@
 #pragma once
 
 #include <kiln/data/transforms.h>
+#include <kiln/error.h>
 #include <kiln/nn.h>
 #include <kiln/ops.h>
+
+#include <filesystem>
 
 namespace examples {
 
@@ -46,6 +49,11 @@ struct ResNet18 : nn::Module {
   nn::Sequential& layer4 = add("layer4", nn::Sequential{BasicBlock(256, 512), BasicBlock(512, 512)});
   nn::Linear& fc;
 };
+
+inline kiln::StateDict load_resnet18(const std::filesystem::path& path) {
+  if (std::filesystem::exists(path)) return kiln::load(path);
+  throw kiln::Error(path.string() + " does not exist; run scripts/resnet18.sh, or name a file with --weights");
+}
 
 /// From uint8 RGB to the values that models trained on ImageNet expect.
 inline kiln::data::Transform imagenet_normalization() {

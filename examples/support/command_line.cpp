@@ -31,6 +31,14 @@ void CommandLine::add(const std::string& flag, std::filesystem::path& path, cons
   app_->add_option(flag, path, help)->type_name("PATH")->required(required);
 }
 
+void CommandLine::add(const std::string& flag, std::string& text, const std::string& help) {
+  app_->add_option(flag, text, help);
+}
+
+void CommandLine::add(const std::string& flag, std::vector<std::filesystem::path>& paths, const std::string& help) {
+  app_->add_option(flag, paths, help)->type_name("PATH")->required();
+}
+
 void CommandLine::add(const std::string& flag, bool& present, const std::string& help) {
   app_->add_flag(flag, present, help);
 }

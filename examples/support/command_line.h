@@ -29,6 +29,9 @@ class CommandLine {
   /// Positive.
   void add(const std::string& flag, double& rate, const std::string& help);
   void add(const std::string& flag, std::filesystem::path& path, const std::string& help, bool required = false);
+  void add(const std::string& flag, std::string& text, const std::string& help);
+  /// At least one.
+  void add(const std::string& flag, std::vector<std::filesystem::path>& paths, const std::string& help);
   /// Takes no value.
   void add(const std::string& flag, bool& present, const std::string& help);
 

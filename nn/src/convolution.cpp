@@ -4,6 +4,7 @@
 #include <array>
 
 #include "default_init.h"
+#include "int8_layer.h"
 #include "shapes.h"
 
 namespace kiln::nn {
@@ -26,12 +27,13 @@ Tensor make_weight(bool transposed, int rank, int64_t in_channels, int64_t out_c
 
 template <int Rank>
 Conv<Rank>::Conv(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size, const ConvOptions& options)
-    : weight(add_parameter("weight", make_weight(false, Rank, in_channels, out_channels, kernel_size, options.groups))),
-      bias(add_parameter("bias", default_bias(weight, out_channels, options.bias))),
+    : Quantizable(make_weight(false, Rank, in_channels, out_channels, kernel_size, options.groups), options.bias),
       options_{options.stride, options.padding, options.dilation, options.groups} {}
 
 template <int Rank>
 Tensor Conv<Rank>::forward(Tensor input) {
+  if (is_quantized()) return quantized::convolution(Rank, std::move(input), int8_layer(*this), options_);
+  observe(input);
   return std::array{conv1d, conv2d, conv3d}[Rank - 1](std::move(input), weight, bias, options_);
 }
 

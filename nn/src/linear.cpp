@@ -3,15 +3,19 @@
 #include <kiln/ops/linear.h>
 
 #include "default_init.h"
+#include "int8_layer.h"
 #include "shapes.h"
 
 namespace kiln::nn {
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options)
-    : weight(add_parameter("weight", default_weight("Linear", {out_features, in_features}))),
-      bias(add_parameter("bias", default_bias(weight, out_features, options.bias))) {}
+    : Quantizable(default_weight("Linear", {out_features, in_features}), options.bias) {}
 
-Tensor Linear::forward(Tensor input) { return linear(std::move(input), weight, bias); }
+Tensor Linear::forward(Tensor input) {
+  if (is_quantized()) return quantized::linear(std::move(input), int8_layer(*this));
+  observe(input);
+  return linear(std::move(input), weight, bias);
+}
 
 Tensor Unflatten::forward(Tensor input) {
   const Shape shape = input.shape();

@@ -33,6 +33,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
 
   IncompatibleKeys keys;
   std::vector<std::string> wrong_shapes;
+  std::vector<std::string> wrong_types;
   std::vector<std::pair<Array, Array>> copies;
   for (const auto& [name, tensor] : own) {
     const auto given = state.find(name);
@@ -41,6 +42,9 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
     } else if (given->second.shape() != tensor.shape()) {
       keys.mismatched_keys.push_back(name);
       wrong_shapes.push_back(fmt::format("{} is {} but must be {}", name, given->second.shape(), tensor.shape()));
+    } else if ((given->second.dtype() == DType::Int8) != (tensor.dtype() == DType::Int8)) {
+      keys.mismatched_keys.push_back(name);
+      wrong_types.push_back(fmt::format("{} is {} but must be {}", name, given->second.dtype(), tensor.dtype()));
     } else {
       require(!array_of(kOp, tensor).has_repeats(),
               "{}: the model's \"{}\" is expanded, so its elements share memory; add a clone() of it", kOp, name);
@@ -54,7 +58,8 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
   }
 
   const std::string faults = listing("missing", keys.missing_keys) + listing("unexpected", keys.unexpected_keys) +
-                             listing("wrong shape", wrong_shapes);
+                             listing("wrong shape", wrong_shapes) +
+                             listing("wrong type (nn::load_quantized loads int8 weights)", wrong_types);
   require(!options.strict || faults.empty(),
           "{}: the state does not fit the model, which is unchanged. {{.strict = false}} loads the part that fits.{}",
           kOp, faults);

@@ -14,5 +14,6 @@
 #include <kiln/nn/module.h>
 #include <kiln/nn/normalization.h>
 #include <kiln/nn/pooling.h>
+#include <kiln/nn/quantize.h>
 #include <kiln/nn/resize.h>
 #include <kiln/nn/summary.h>

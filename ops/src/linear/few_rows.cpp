@@ -33,7 +33,7 @@ struct Sizes {
 
 }  // namespace
 
-bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= 128; }
+bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= 64; }
 
 Array few_rows_forward(const Array& x, const Array& weight, const Array& bias) {
   const Sizes s{x.shape[0], x.shape[1], weight.shape[0]};

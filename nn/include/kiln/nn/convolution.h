@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/nn/module.h>
+#include <kiln/nn/quantize.h>
 #include <kiln/ops/convolution.h>
 
 namespace kiln::nn {
@@ -23,16 +23,13 @@ struct ConvTransposeOptions {
 };
 
 template <int Rank>
-class Conv : public Module {
+class Conv : public Quantizable {
  public:
   Conv(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size, const ConvOptions& options = {});
   Conv(Conv&&) = default;
   Conv& operator=(Conv&& other) noexcept { return assign(*this, other, &Conv::options_); }
   Tensor forward(Tensor input) override;
   const kiln::ConvOptions& options() const { return options_; }
-
-  Tensor& weight;
-  Tensor& bias;  ///< Undefined without one.
 
  private:
   kiln::ConvOptions options_;

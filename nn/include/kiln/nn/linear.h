@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/nn/module.h>
+#include <kiln/nn/quantize.h>
 
 namespace kiln::nn {
 
@@ -8,15 +8,12 @@ struct LinearOptions {
   bool bias = true;
 };
 
-class Linear : public Module {
+class Linear : public Quantizable {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
   Linear(Linear&&) = default;
   Linear& operator=(Linear&& other) noexcept { return assign(*this, other); }
   Tensor forward(Tensor input) override;
-
-  Tensor& weight;
-  Tensor& bias;  ///< Undefined without one.
 };
 
 class Flatten : public Module {

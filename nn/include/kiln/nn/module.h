@@ -23,7 +23,7 @@ struct LoadOptions {
 struct IncompatibleKeys {
   std::vector<std::string> missing_keys;
   std::vector<std::string> unexpected_keys;
-  std::vector<std::string> mismatched_keys;  ///< In both, with different shapes.
+  std::vector<std::string> mismatched_keys;  ///< In both, with different shapes, or int8 in only one.
 };
 
 /// A layer or a model: named parameters, buffers and children, and a function of them.
