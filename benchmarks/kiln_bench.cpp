@@ -1,4 +1,4 @@
-// Times one workload as pytorch/bench.py does, and prints one line of JSON.
+// Times one workload as pytorch/bench.py does, and prints one line of JSON. Under mpirun, the ranks share its batch.
 
 #include <kiln/kiln.h>
 
@@ -27,10 +27,13 @@ struct Flags {
   std::optional<int> steps;
   std::optional<std::string> start;
   std::optional<std::string> save;
+  std::optional<int> batch;
+  bool int8 = false;
 };
 
-data::Sample make_batch(const Workload& workload, int64_t step) {
+data::Sample make_batch(const Workload& workload, const Flags& flags, int64_t step) {
   Shape shape = workload.shape;
+  shape[0] = flags.batch.value_or(shape[0]);
   if (workload.variable) std::ranges::copy(variable_size(step), shape.begin() + 2);
   Shape target = workload.per_pixel ? shape : shape.slice(0, 2);
   target.erase(1);
@@ -91,24 +94,38 @@ nlohmann::ordered_json measure(const Flags& flags) {
   const Workload& workload = workloads().at(flags.workload);
   if (workload.variable && flags.start) throw Error("--start needs a workload of one shape, not " + flags.workload);
   if (std::isnan(flags.seconds.value_or(0))) throw Error("--seconds must be a number");
+  if (flags.int8 && workload.train) throw Error("--int8 needs an inference workload, not " + flags.workload);
+  distributed::init();
   manual_seed(0);
   set_flush_denormal(true);  // One batch, repeated, drives gradients into slow denormals.
   const std::unique_ptr<nn::Module> model = workload.build();
   model->train(workload.train);
   optim::SGD optimizer(model->parameters(), {.lr = 0.01, .momentum = 0.9});
-  data::Sample batch = flags.start ? load_start(*flags.start, *model) : make_batch(workload, 0);
+  data::Sample batch = flags.start ? load_start(*flags.start, *model) : make_batch(workload, flags, 0);
+  if (flags.int8) nn::quantize(*model, {batch.input});
+  distributed::DataParallel parallel(*model, {.sync_batch_norm = true});
+  const auto own_part = [](const data::Sample& whole) {
+    return data::Sample{distributed::shard(whole.input), distributed::shard(whole.target)};
+  };
+  const auto rows = static_cast<double>(batch.input.size(0));
+  batch = own_part(batch);
+  const double share = static_cast<double>(batch.input.size(0)) / rows;
+  parallel.set_share(share);
 
   const int64_t warm_up = flags.start ? 0 : kWarmUp;
   std::vector<double> times;
   std::vector<double> losses;
   double timed_seconds = 0;
   for (int64_t step = 0; !is_done(flags, workload, step - warm_up, timed_seconds); ++step) {
-    if (workload.variable && step > 0) batch = make_batch(workload, step);
+    if (workload.variable && step > 0) batch = own_part(make_batch(workload, flags, step));
     const auto start = std::chrono::steady_clock::now();
     const Tensor result = run_step(*model, optimizer, batch);
-    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    times.push_back(distributed::all_reduce(took.count(), distributed::ReduceOp::Max));
     if (step >= warm_up) timed_seconds += times.back();
-    if (flags.start) losses.push_back((workload.train ? result : cross_entropy(result, batch.target)).item());
+    if (!flags.start) continue;
+    const Tensor loss = workload.train ? result : cross_entropy(result, batch.target);
+    losses.push_back(distributed::all_reduce(share > 0 ? share * loss.item() : 0));
   }
 
   const cache::Stats caches = cache::total();
@@ -122,7 +139,7 @@ nlohmann::ordered_json measure(const Flags& flags) {
                                   {"evictions", caches.evictions},
                                   {"largest", caches.largest}}}};
   if (flags.start) report["losses"] = losses;
-  if (flags.save) save(model->state_dict(), *flags.save);
+  if (flags.save && distributed::rank() == 0) save(model->state_dict(), *flags.save);
   return report;
 }
 
@@ -140,10 +157,15 @@ int main(int argc, char** argv) {
     app.add_option("--steps", flags.steps, "Time this many steps after warm-up")
         ->check(CLI::Range(1, 1'000'000'000))
         ->excludes(seconds);
-    app.add_option("--start", flags.start, "Start from trajectory.py's file, without warm-up, and print the losses");
+    CLI::Option* start = app.add_option("--start", flags.start, "Start from trajectory.py's file, without warm-up, and print the losses");
     app.add_option("--save", flags.save, "Write the model's state after the last step");
+    app.add_option("--batch", flags.batch, "The samples in a batch, in place of the workload's own")
+        ->check(CLI::Range(1, 1'000'000))
+        ->excludes(start);
+    app.add_flag("--int8", flags.int8, "Quantize an inference workload, with its batch for calibration");
     app.parse(argc, argv);
-    std::cout << measure(flags) << '\n';
+    const nlohmann::ordered_json report = measure(flags);
+    if (kiln::distributed::rank() == 0) std::cout << report << '\n';
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 1;

@@ -1,5 +1,5 @@
 // Trains a small convolutional network on Fashion-MNIST. Killed at any moment and started again with --resume, it ends
-// with the same weights, bit for bit.
+// with the same weights, bit for bit. Under mpirun, the ranks share each batch.
 
 #include "models/convnet.h"
 #include "support/fashion.h"
@@ -14,10 +14,12 @@ namespace {
 constexpr double kPeakLearningRate = 0.05;
 
 void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
+  distributed::init();
   manual_seed(flags.seed);
-  data::DataLoader loader = fashion_train_loader(flags.data);
-  data::DataLoader test_loader = fashion_test_loader(flags.data);
+  data::DataLoader loader = fashion_train_loader(flags.data, /*sharded=*/true);
+  data::DataLoader test_loader = fashion_test_loader(flags.data, /*sharded=*/true);
   nn::Sequential model = convnet();
+  const distributed::DataParallel parallel(model, loader, {.sync_batch_norm = true});
   optim::SGD optimizer(model.parameters(), {.momentum = 0.9});
   optim::OneCycleLR schedule(optimizer, kPeakLearningRate, flags.epochs * loader.size());
 
@@ -26,7 +28,7 @@ void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
   checkpoint.expect("--epochs", std::to_string(flags.epochs)).expect("--seed", std::to_string(flags.seed));
   fs::create_directories(flags.out);
   const fs::path checkpoint_path = flags.out / "checkpoint.safetensors";
-  if (resume && fs::exists(checkpoint_path)) checkpoint.load(checkpoint_path);
+  if (resume) checkpoint.load_if_exists(checkpoint_path);
   checkpoint.save(checkpoint_path);
 
   while (loader.epoch() < flags.epochs) {
@@ -43,8 +45,10 @@ void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
     checkpoint.save(checkpoint_path);
   }
 
+  const double result = accuracy(model, test_loader);
+  if (distributed::rank() != 0) return;
   save_model(model, flags.out);
-  std::printf("test accuracy %.4f\n", accuracy(model, test_loader));
+  std::printf("test accuracy %.4f\n", result);
 }
 
 }  // namespace

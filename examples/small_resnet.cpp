@@ -34,7 +34,7 @@ void train(const FashionFlags& flags, bool resume) {
   checkpoint.expect("--epochs", std::to_string(flags.epochs)).expect("--seed", std::to_string(flags.seed));
   fs::create_directories(flags.out);
   const fs::path checkpoint_path = flags.out / "checkpoint.safetensors";
-  if (resume && fs::exists(checkpoint_path)) checkpoint.load(checkpoint_path);
+  if (resume) checkpoint.load_if_exists(checkpoint_path);
 
   while (loader.epoch() < flags.epochs) {
     ProgressBar progress = epoch_progress(loader, flags.epochs);

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "array_math.h"
+#include "backward_listener.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -91,13 +92,16 @@ class Scheduler {
     const NoGradGuard no_grad;
     std::ranges::sort(order_, {}, &Node::sequence);
     for (Node* node : order_) plan(*node);
+    if (!has_chosen_) gather_audience();
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       Task& task = tasks_.at(*node);
       if (!has_chosen_ && task.wanted && task.grad.defined()) {
-        add_to_grad(**node, task.runs ? task.grad : std::move(task.grad));
+        deliver(**node, task.runs ? task.grad : std::move(task.grad));
       }
       if (task.runs) run_node(**node, task);
+      audience_.poll();
     }
+    audience_.end();
   }
 
  private:
@@ -138,6 +142,22 @@ class Scheduler {
             node.name);
   }
 
+  void gather_audience() {
+    audience_.begin([&](Node* leaf) { return tasks_.contains(leaf); });
+    weight_ = audience_.weight();
+    if (weight_ == 1) return;
+    Array& start = tasks_.at(outputs_.front().get()).grad;
+    const Array weighted = Array::like(start);
+    multiply_into(weighted, start, weight_);
+    start = weighted;
+  }
+
+  void deliver(Node& node, Array gradient) const {
+    // A weight of 0 goes with an empty batch, whose mean is NaN.
+    if (weight_ != 0) add_to_grad(node, std::move(gradient));
+    audience_.finished_with(node);
+  }
+
   std::vector<Array> gradients_of(Node& node, Array gradient) const {
     if (!gradient.defined()) return std::vector<Array>(node.inputs.size());
     std::vector<bool> needs;
@@ -167,7 +187,7 @@ class Scheduler {
       }
       // A leaf is old, so its turn would come last. Finishing it now frees the gradient while it is still in cache.
       if (--receiver.senders == 0 && input.is_leaf() && !has_chosen_ && receiver.grad.defined()) {
-        add_to_grad(input, std::move(receiver.grad));
+        deliver(input, std::move(receiver.grad));
       }
     }
   }
@@ -177,6 +197,8 @@ class Scheduler {
   std::vector<NodePtr> outputs_;
   std::vector<Node*> order_;
   std::unordered_map<Node*, Task> tasks_;
+  Audience audience_;
+  double weight_ = 1;
 };
 
 }  // namespace

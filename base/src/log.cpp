@@ -3,11 +3,15 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
+#include <atomic>
+
 #include "environment.h"
 #include "require.h"
 
 namespace kiln::logging {
 namespace {
+
+std::atomic<bool> first_rank = true;
 
 spdlog::level::level_enum level_from_environment() {
   const std::string name = environment::text("KILN_LOG").value_or("info");
@@ -31,9 +35,15 @@ spdlog::logger& logger() {
 
 }  // namespace
 
+void set_rank(int rank) {
+  first_rank = rank == 0;
+  if (rank > 0) logger().set_pattern(fmt::format("[kiln rank {} %^%l%$] %v", rank));
+}
+
+bool is_first_rank() { return first_rank; }
 bool debug_enabled() { return logger().should_log(spdlog::level::debug); }
 void debug(std::string_view message) { logger().log(spdlog::level::debug, message); }
-void info(std::string_view message) { logger().log(spdlog::level::info, message); }
+void info(std::string_view message) { logger().log(first_rank ? spdlog::level::info : spdlog::level::debug, message); }
 void warn(std::string_view message) { logger().log(spdlog::level::warn, message); }
 
 }  // namespace kiln::logging

@@ -76,7 +76,11 @@ void read_environment() {
     if (size == 0) effect = "primitives are left to oneDNN's cache";
     logging::info(fmt::format("KILN_CACHE_SIZE={}: {}", *size, effect));
   }
-  if (print_stats) std::atexit([] { std::fputs(report().c_str(), stderr); });
+  if (print_stats) {
+    std::atexit([] {
+      if (logging::is_first_rank()) std::fputs(report().c_str(), stderr);
+    });
+  }
 }
 
 }  // namespace

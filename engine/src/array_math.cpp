@@ -152,6 +152,12 @@ void add_into(const Array& to, const Array& from) {
   dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, term); });
 }
 
+void multiply_into(const Array& to, const Array& from, double factor) {
+  dispatch_float(to.dtype, [&]<class T> {
+    map<T, T>(to, [scale = static_cast<T>(factor)](T value) { return value * scale; }, from);
+  });
+}
+
 Array sum_to(const Array& array, const Shape& shape) {
   Array sum = to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64);
   if (sum.shape == shape) return sum;

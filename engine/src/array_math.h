@@ -24,6 +24,8 @@ Array apart_from(const Array& array, const Array& target);
 
 /// to += from, for floating-point arrays of one type. The two may overlap.
 void add_into(const Array& to, const Array& from);
+/// to = from * factor, for floating-point arrays of one type. The two may be the same, but not overlap otherwise.
+void multiply_into(const Array& to, const Array& from, double factor);
 /// Sums over the axes along which `shape` would be broadcast. Integers add up as int64.
 Array sum_to(const Array& array, const Shape& shape);
 

@@ -23,10 +23,14 @@ namespace {
 constexpr int kMostThreads = 1024;
 thread_local bool serial = false;
 
-int default_threads() {
+std::atomic<bool> was_set = false;
+
+int default_threads(int on_cores = 1, int on_machine = 1) {
   if (const auto count = environment::integer("KILN_NUM_THREADS", 1, kMostThreads)) return static_cast<int>(*count);
   if (environment::text("OMP_NUM_THREADS")) return std::min(omp_get_max_threads(), kMostThreads);
-  return std::min(allowed_cores(), cgroup_quota().value_or(kMostThreads));
+  const int cores = std::min(allowed_cores() / on_cores, kMostThreads);
+  const auto quota = cgroup_quota();
+  return std::max(1, quota ? std::min(cores, *quota / on_machine) : cores);
 }
 
 std::atomic<int>& thread_count() {
@@ -42,6 +46,11 @@ void set_num_threads(int count) {
   require(count >= 1 && count <= kMostThreads, "set_num_threads: the count must be from 1 to {}, but is {}",
           kMostThreads, count);
   thread_count() = count;
+  was_set = true;
+}
+
+void share_default_threads(int on_cores, int on_machine) {
+  if (!was_set) thread_count() = default_threads(on_cores, on_machine);
 }
 
 void set_flush_denormal([[maybe_unused]] bool flush) {

@@ -14,6 +14,10 @@ inline constexpr int64_t kGrain = 16384;
 /// The threads that an operator called from here may use: 1 inside a parallel loop or a SerialScope.
 int available_threads();
 
+/// Divides the default thread count among the processes that share these cores, and those that share the cgroup quota.
+/// A count that the user has set stays.
+void share_default_threads(int on_cores, int on_machine);
+
 /// [0, count) cut into one range for each thread, none shorter than `grain`. The cut depends on nothing but these and
 /// the thread count, so sums over parts repeat bit for bit.
 class Partition {

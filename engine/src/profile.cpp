@@ -51,6 +51,7 @@ thread_local profile::Span* innermost = nullptr;
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 void report_at_exit() {
+  if (!logging::is_first_rank()) return;
   std::fputs(profiler::table().c_str(), stderr);
   const std::string setting = environment::text("KILN_PROFILE").value_or("1");
   const std::string path = setting == "1" ? "kiln_trace.json" : setting;

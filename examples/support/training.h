@@ -36,6 +36,7 @@ inline double accuracy(kiln::nn::Module& model, kiln::data::DataLoader& loader) 
   double correct = 0;
   for (auto [images, labels] : loader) correct += sum(argmax(model(images), 1) == labels).item<double>();
   model.train(was_training);
+  if (loader.sharded()) correct = kiln::distributed::all_reduce(correct);
   return correct / static_cast<double>(loader.dataset_size());
 }
 

@@ -35,7 +35,8 @@ Tensor BatchNorm<Rank>::forward(Tensor input) {
   Tensor output = batch_norm(std::move(input), running_mean, running_var, weight, bias,
                              {.training = is_training() || !running_mean.defined(),
                               .momentum = options_.momentum.value_or(1 / static_cast<double>(batches)),
-                              .eps = options_.eps});
+                              .eps = options_.eps,
+.sum_over_ranks = is_training() ? sum_over_ranks_ : nullptr});
   if (counts) num_batches_tracked.fill_(batches);
   return output;
 }

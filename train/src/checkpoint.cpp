@@ -2,7 +2,10 @@
 #include <kiln/random.h>
 
 #include <algorithm>
+#include <filesystem>
 
+#include "distributed/collectives.h"
+#include "distributed/job.h"
 #include "state_reader.h"
 
 namespace kiln {
@@ -23,6 +26,7 @@ void set_random_state(const StateDict& state) {
   StateReader reader("Generator", state);
   const auto seed = static_cast<uint64_t>(reader.integer("seed"));
   default_generator() = Generator(seed, static_cast<uint64_t>(reader.integer("position")));
+  distributed::job::separate_random_numbers();
 }
 
 StateDict snapshot(StateDict state) {
@@ -61,6 +65,7 @@ Checkpoint& Checkpoint::expect(const std::string& name, const std::string& value
 }
 
 void Checkpoint::save(const std::string& path) const {
+  if (distributed::job::rank() != 0) return;
   StateDict tensors;
   for (const Entry& part : parts_) {
     for (const auto& [name, tensor] : part.get()) tensors[part.name + "." + name] = tensor;
@@ -86,8 +91,13 @@ void Checkpoint::check_metadata(const std::string& path) const {
 }
 
 std::vector<StateDict> Checkpoint::read_parts(const std::string& path) const {
+  const auto read = [&] {
+    check_metadata(path);
+    return kiln::load(path);
+  };
+  const StateDict tensors = distributed::job::size() > 1 ? distributed::from_first_rank("Checkpoint::load", read) : read();
   std::vector<StateDict> states(parts_.size());
-  for (const auto& [key, tensor] : kiln::load(path)) {
+  for (const auto& [key, tensor] : tensors) {
     const size_t dot = key.find('.');
     const auto part = std::ranges::find(parts_, key.substr(0, dot), &Entry::name);
     require(part != parts_.end(), "Checkpoint: {} holds \"{}\", which this run does not track", path,
@@ -97,8 +107,19 @@ std::vector<StateDict> Checkpoint::read_parts(const std::string& path) const {
   return states;
 }
 
+bool Checkpoint::load_if_exists(const std::string& path) const {
+  std::error_code error;
+  // A path that cannot be looked at is left to `load`, which says why.
+  bool exists = std::filesystem::exists(path, error) || error;
+  if (distributed::job::size() > 1) {
+    distributed::job::Agreement("Checkpoint::load_if_exists").confirm();
+    distributed::job::broadcast(&exists, sizeof exists, 0);
+  }
+  if (exists) load(path);
+  return exists;
+}
+
 void Checkpoint::load(const std::string& path) const {
-  check_metadata(path);
   const std::vector<StateDict> states = read_parts(path);
   std::vector<StateDict> before;
   before.reserve(parts_.size());

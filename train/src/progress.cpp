@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "log.h"
 #include "require.h"
 
 // In place of indicators' own measure of text, which changes the process's locale and throws if LANG names one that is
@@ -105,7 +106,7 @@ class ProgressBar::Display : Scoped {
 ProgressBar::ProgressBar(std::string title, int64_t total, const ProgressOptions& options) {
   require(options.initial >= 0 && options.initial <= total,
           "ProgressBar: initial must be from 0 to the total, but they are {} and {}", options.initial, total);
-  if (!options.disable) display_ = std::make_unique<Display>(std::move(title), total, options.initial);
+  if (!options.disable && logging::is_first_rank()) display_ = std::make_unique<Display>(std::move(title), total, options.initial);
 }
 
 ProgressBar::~ProgressBar() = default;

@@ -33,39 +33,39 @@ fusion::Epilogue affine_step(const Problem& problem) {
   return {per_channel(problem.channels(), scale), per_channel(problem.channels(), shift)};
 }
 
-Array forward(const Problem& problem) {
+Normalized forward(const Problem& problem) {
   if (problem.training) {
     const auto [mean, variance] = fusion::moments_of(problem.x);
-    std::ranges::copy(mean, problem.mean.write<float>());
-    std::ranges::copy(variance, problem.variance.write<float>());
+    const double population = problem.set_statistics(mean, variance);
     fusion::Epilogue step = affine_step(problem);
     step.batch_mean = problem.mean;
-    return fusion::extend(problem.x, std::move(step));
+    return {fusion::extend(problem.x, std::move(step)), population};
   }
   // The same arrays for each call, so that weights which were folded with them are found again.
-  return fusion::extend(problem.x, *derived::get({problem.mean, problem.variance, problem.weight, problem.bias},
-                                                 cache::Signature(problem.eps), [&] { return affine_step(problem); }));
+  const auto step = derived::get({problem.mean, problem.variance, problem.weight, problem.bias},
+                                                 cache::Signature(problem.eps), [&] { return affine_step(problem); });
+  return {fusion::extend(problem.x, *step)};
 }
 
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   const int64_t channels = problem.channels();
   fusion::NormGradient recipe = fusion::unwrap(std::move(gradient), problem.x, problem.mean);
-  const channelwise::Sums sums = recipe.sums();
+  channelwise::Sums sums = recipe.sums();
   const Array inverse_array = inverse_deviation(problem);
   const auto* inverse = inverse_array.read<float>();
-  Gradients result{.weight = per_channel(channels, [&](int64_t c) { return sums.second[c] * inverse[c]; }),
+  for (int64_t c = 0; c < channels; ++c) sums.second[c] *= inverse[c];
+  Gradients result{.weight = per_channel(channels, [&](int64_t c) { return sums.second[c]; }),
                    .bias = per_channel(channels, [&](int64_t c) { return sums.first[c]; })};
   if (!needs_input) return result;
 
   const auto* weight = problem.weight.read<float>();
   const auto scale = [&](int64_t c) { return weight[c] * inverse[c]; };
   // In training, each element also moves the batch's mean and variance.
-  const auto through_batch = [&](int64_t c, double sum) {
-    return problem.training ? -scale(c) * sum / static_cast<double>(problem.pixels()) : 0;
-  };
+  if (problem.training) problem.average(sums.first, sums.second);
+  const auto through_batch = [&](int64_t c, double mean) { return problem.training ? -scale(c) * mean : 0; };
   recipe.factors = {
       per_channel(channels, scale),
-      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c] * inverse[c]); }),
+      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c]); }),
       per_channel(channels, [&](int64_t c) { return through_batch(c, sums.first[c]); })};
   result.input = fusion::defer(std::move(recipe));
   return result;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <kiln/ops/batch_norm.h>
+
 #include "array.h"
 
 /// The three ways to run batch norm. `x` and `dy` are channels-last, and the arrays with a value for each channel are
@@ -14,9 +16,20 @@ struct Problem {
   Array variance;  ///< Biased.
   bool training;
   double eps;
+  SumOverRanks sum_over_ranks;  ///< Null unless training. oneDNN's kernel takes none.
 
   int64_t channels() const { return x.shape[1]; }
   int64_t pixels() const { return channels() == 0 ? 0 : x.numel() / channels(); }
+
+  /// Writes `mean` and `variance`, given those of `x`. Returns the number of pixels that they cover, on all ranks.
+  double set_statistics(std::span<const double> own_mean, std::span<const double> own_variance) const;
+  /// Turns each channel's two sums over the pixels of `x` into means over those of all ranks.
+  void average(std::span<double> first, std::span<double> second) const;
+};
+
+struct Normalized {
+  Array y;
+  double population = 0;  ///< In training, the pixels that the statistics cover.
 };
 
 struct Gradients {
@@ -26,7 +39,7 @@ struct Gradients {
 };
 
 struct Kernel {
-  Array (*forward)(const Problem& problem);
+  Normalized (*forward)(const Problem& problem);
   /// `dy` may have any strides.
   Gradients (*backward)(const Problem& problem, Array dy, bool needs_input);
 };

@@ -29,7 +29,7 @@ dnnl::batch_normalization_forward::primitive_desc describe_forward(const Problem
           attributes};
 }
 
-Array forward(const Problem& problem) {
+Normalized forward(const Problem& problem) {
   const auto primitive = cached(forward_cache, signature(problem), [&] {
     return Primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
       return describe_forward(problem, engine, attributes);
@@ -45,7 +45,7 @@ Array forward(const Problem& problem) {
                   {DNNL_ARG_MEAN, statistic(problem.mean)},
                   {DNNL_ARG_VARIANCE, statistic(problem.variance)},
                   {DNNL_ARG_DST, y.write<float>()}});
-  return y;
+  return {y, static_cast<double>(problem.pixels())};
 }
 
 Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {

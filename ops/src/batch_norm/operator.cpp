@@ -17,9 +17,10 @@ using batch_norm_kernels::Problem;
 
 constexpr const char* kOp = "batch_norm";
 
-const Kernel* choose(const Array& x) {
-  if (!is_accelerated(x)) return &batch_norm_kernels::kReference;
-  return fusion::may_defer(x) ? &batch_norm_kernels::kFused : &batch_norm_kernels::kOneDnn;
+const Kernel* choose(const Problem& problem) {
+  if (!is_accelerated(problem.x)) return &batch_norm_kernels::kReference;
+  const bool fused = fusion::may_defer(problem.x) || problem.sum_over_ranks != nullptr;
+  return fused ? &batch_norm_kernels::kFused : &batch_norm_kernels::kOneDnn;
 }
 
 Array per_channel(const Array& x, std::string_view name, const Tensor& tensor) {
@@ -50,8 +51,6 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
           "batch_norm: running_mean and running_var must both be given, or neither");
   require(options.training || running_mean.defined(),
           "batch_norm: outside training it needs running_mean and running_var");
-  require(!options.training || x.numel() != x.shape[1] || x.numel() == 0,
-          "batch_norm: training needs more than 1 value for each channel, but the input has shape {}", x.shape);
   const Array means = per_channel(x, "running_mean", running_mean);
   const Array variances = per_channel(x, "running_var", running_var);
   // The running statistics are copied for backward, because a later call in training changes them.
@@ -69,20 +68,22 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
                   .mean = statistic(means),
                   .variance = statistic(variances),
                   .training = options.training,
-                  .eps = options.eps};
+                  .eps = options.eps,
+.sum_over_ranks = options.training ? options.sum_over_ranks : nullptr};
   problem.x = to_channels_last(std::exchange(x, {}));
 
-  const Kernel* kernel = choose(problem.x);
-  Array y = kernel->forward(problem);
-  if (options.training && y.numel() > 0) {
-    const auto pixels = static_cast<double>(problem.pixels());
+  const Kernel* kernel = choose(problem);
+  auto [y, population] = kernel->forward(problem);
+  if (options.training && population > 0) {
+    require(population > 1, "batch_norm: training needs more than 1 value for each channel, but the input has shape {}",
+            y.shape);
     update(means, problem.mean, options.momentum, 1);
-    update(variances, problem.variance, options.momentum, pixels / (pixels - 1));
+    update(variances, problem.variance, options.momentum, population / (population - 1));
   }
 
   record.save({problem.x, problem.weight, problem.mean, problem.variance});
-  return record.finish(std::move(y), [kernel, options](autograd::Backward& pass) {
-    const Problem saved{pass.saved(0), pass.saved(1), {}, pass.saved(2), pass.saved(3), options.training, options.eps};
+  return record.finish(std::move(y), [kernel, options, sum = problem.sum_over_ranks](autograd::Backward& pass) {
+    const Problem saved{pass.saved(0), pass.saved(1), {}, pass.saved(2), pass.saved(3), options.training, options.eps, sum};
     auto gradients = kernel->backward(saved, std::move(pass.grad()), pass.needs(0));
     pass.set(0, std::move(gradients.input));
     pass.set(1, std::move(gradients.weight));

@@ -26,38 +26,46 @@ Table<double> normalized(const Problem& problem) {
   return (read(problem.x, problem.channels()).rowwise() - mean).rowwise() * inverse_deviation(problem);
 }
 
-Array forward(const Problem& problem) {
+std::span<double> span_of(Row<double>& row) { return {row.data(), static_cast<size_t>(row.size())}; }
+
+Normalized forward(const Problem& problem) {
   const profile::Span span({"batch_norm", "forward", "eigen"}, problem.x.shape);
   const int64_t channels = problem.channels();
   Array y = Array::channels_last(problem.x.shape, problem.x.dtype);
-  if (y.numel() == 0) return y;
+  if (channels == 0) return {y};
+  double population = 0;
   if (problem.training) {
     const Table<double> x = read(problem.x, channels);
-    const Row<double> mean = x.colwise().mean();
-    write(problem.mean, mean);
-    write(problem.variance, (x.rowwise() - mean).square().colwise().mean());
+    const auto pixels = static_cast<double>(std::max<int64_t>(problem.pixels(), 1));
+    Row<double> mean = x.colwise().sum() / pixels;
+    Row<double> variance = (x.rowwise() - mean).square().colwise().sum() / pixels;
+    population = problem.set_statistics(span_of(mean), span_of(variance));
   }
   const Row<double> weight = read(problem.weight, channels);
   const Row<double> bias = read(problem.bias, channels);
   write(y, (normalized(problem).rowwise() * weight).rowwise() + bias);
-  return y;
+  return {y, population};
 }
 
-Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {
+Gradients backward(const Problem& problem, Array dy, bool needs_input) {
   const profile::Span span({"batch_norm", "backward", "eigen"}, problem.x.shape);
   const int64_t channels = problem.channels();
   Gradients result{Array::channels_last(dy.shape, dy.dtype), filled({channels}, 0, dy.dtype),
                    filled({channels}, 0, dy.dtype)};
-  if (dy.numel() == 0) return result;
+  if (channels == 0) return result;
   Table<double> g = read(to_channels_last(dy), channels);
   const Table<double> unit = normalized(problem);
-  const Row<double> bias_gradient = g.colwise().sum();
-  const Row<double> weight_gradient = (g * unit).colwise().sum();
-  if (problem.training) g -= ((unit.rowwise() * weight_gradient).rowwise() + bias_gradient) / problem.pixels();
+  Row<double> plain = g.colwise().sum();
+  Row<double> along_unit = (g * unit).colwise().sum();
+  write(result.bias, plain);
+  write(result.weight, along_unit);
+  if (!needs_input) return result;
+  if (problem.training) {
+    problem.average(span_of(plain), span_of(along_unit));
+    g -= (unit.rowwise() * along_unit).rowwise() + plain;
+  }
   const Row<double> scale = read(problem.weight, channels) * inverse_deviation(problem);
   write(result.input, g.rowwise() * scale);
-  write(result.weight, weight_gradient);
-  write(result.bias, bias_gradient);
   return result;
 }
 

@@ -12,11 +12,13 @@ namespace kiln {
 ///
 ///     Checkpoint checkpoint;
 ///     checkpoint.track("model", model).track("optimizer", optimizer).track("loader", loader);
-///     if (resume) checkpoint.load(path);
+///     if (resume) checkpoint.load_if_exists(path);
 ///     ...
 ///     checkpoint.save(path);
 ///
 /// It always holds the state of `default_generator()`, as "random". What it tracks must outlive it.
+///
+/// In a job of several ranks only rank 0 touches the file, and loading is a collective call.
 class Checkpoint {
  public:
   Checkpoint();
@@ -38,6 +40,8 @@ class Checkpoint {
   void save(const std::string& path) const;
   /// Restores everything, or throws and leaves everything as it was.
   void load(const std::string& path) const;
+  /// False, with nothing changed, if there is no such file.
+  bool load_if_exists(const std::string& path) const;
 
  private:
   struct Entry {

@@ -6,6 +6,7 @@
 #include <kiln/cache.h>
 #include <kiln/checkpoint.h>
 #include <kiln/data.h>
+#include <kiln/distributed.h>
 #include <kiln/error.h>
 #include <kiln/gradcheck.h>
 #include <kiln/graph.h>

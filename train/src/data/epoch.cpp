@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "array_math.h"
+#include "distributed/job.h"
 #include "parallel.h"
 #include "tensor_impl.h"
 
@@ -66,7 +67,15 @@ Sample Epoch::batch(int64_t index) const {
   const SerialScope serial;
   const NoGradGuard no_grad;
   const int64_t first = index * source_->batch_size;
-  const int64_t rows = std::min(source_->batch_size, source_->dataset.size() - first);
+  if (!source_->sharded) return stack(first, source_->rows(index));
+  const auto part = distributed::job::part_of(source_->rows(index));
+  if (part.count > 0) return stack(first + part.first, part.count);
+  // An empty part still needs a sample's shape.
+  const auto [input, target] = stack(first, 1);
+  return {input.narrow(0, 0, 0), target.defined() ? target.narrow(0, 0, 0) : target};
+}
+
+Sample Epoch::stack(int64_t first, int64_t rows) const {
   Stack inputs("input", rows);
   Stack targets("target", rows);
   for (int64_t place = first; place < first + rows; ++place) {

@@ -2,6 +2,7 @@
 
 #include "data/epoch.h"
 #include "data/prefetcher.h"
+#include "distributed/job.h"
 #include "state_reader.h"
 
 namespace kiln::data {
@@ -70,11 +71,18 @@ DataLoader::DataLoader(AnyDataset dataset, const LoaderOptions& options) {
   require(options.num_workers >= 0, "DataLoader: num_workers must be at least 0, but is {}", options.num_workers);
   require(options.prefetch_factor >= 1, "DataLoader: prefetch_factor must be positive, but is {}",
           options.prefetch_factor);
+  uint64_t seed = options.seed.value_or(default_generator().seed());
+  if (options.sharded && distributed::world_size() > 1) {
+    distributed::job::Agreement(fmt::format("a new DataLoader of {} samples, with batch_size {}, shuffle {} and drop_last {}",
+                                            samples, options.batch_size, options.shuffle, options.drop_last))
+        .confirm();
+    distributed::job::broadcast(&seed, sizeof seed, 0);
+  }
   const bool has_short_batch = !options.drop_last && samples % options.batch_size != 0;
   state_ = std::make_shared<State>(State{.source = {.dataset = std::move(dataset),
                                                     .batch_size = options.batch_size,
                                                     .shuffle = options.shuffle,
-                                                    .seed = options.seed.value_or(default_generator().seed())},
+                                                    .seed = seed, .sharded = options.sharded},
                                          .options = options,
                                          .batches = (samples / options.batch_size) + (has_short_batch ? 1 : 0)});
 }
@@ -88,6 +96,15 @@ int64_t DataLoader::size() const { return state().batches; }
 int64_t DataLoader::dataset_size() const { return state().source.dataset.size(); }
 int64_t DataLoader::epoch() const { return state().epoch; }
 int64_t DataLoader::batch() const { return state().batch; }
+
+bool DataLoader::sharded() const { return state().source.sharded; }
+
+double DataLoader::share() const {
+  if (!sharded()) return 1;
+  if (!state().looping || batch() == 0) return 1.0 / distributed::job::size();
+  const int64_t rows = state().source.rows(batch() - 1);
+  return static_cast<double>(distributed::job::part_of(rows).count) / static_cast<double>(rows);
+}
 
 DataLoader::Iterator DataLoader::begin() {
   require(!state().looping, "DataLoader: a loop over it is already running; a nested loop needs a loader of its own");

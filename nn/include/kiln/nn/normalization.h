@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/nn/module.h>
+#include <kiln/ops/batch_norm.h>
 #include <kiln/ops/lrn.h>
 
 namespace kiln::nn {
@@ -18,9 +19,11 @@ class BatchNorm : public Module {
  public:
   explicit BatchNorm(int64_t num_features, const BatchNormOptions& options = {});
   BatchNorm(BatchNorm&&) = default;
-  BatchNorm& operator=(BatchNorm&& other) noexcept { return assign(*this, other, &BatchNorm::options_); }
+  BatchNorm& operator=(BatchNorm&& other) noexcept { return assign(*this, other, &BatchNorm::options_, &BatchNorm::sum_over_ranks_); }
   Tensor forward(Tensor input) override;
   const BatchNormOptions& options() const { return options_; }
+  /// distributed::DataParallel calls this for `sync_batch_norm`. Null undoes it.
+  void synchronize(SumOverRanks sum) { sum_over_ranks_ = sum; }
 
   // Undefined where the options leave them out.
   Tensor& weight;
@@ -31,6 +34,7 @@ class BatchNorm : public Module {
 
  private:
   BatchNormOptions options_;
+  SumOverRanks sum_over_ranks_ = nullptr;
 };
 
 using BatchNorm1d = BatchNorm<1>;

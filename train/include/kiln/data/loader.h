@@ -18,6 +18,9 @@ struct LoaderOptions {
   int prefetch_factor = 2;
   /// By default, that of `default_generator()`.
   std::optional<uint64_t> seed;
+  /// In a job of several ranks, each gets its part of every batch, which may be empty. `batch_size` is that of the
+  /// whole, and the seed that of rank 0. Making such a loader is a collective call.
+  bool sharded = false;
 };
 
 /// Stacks a dataset's samples into batches: `for (auto [images, labels] : loader)`.
@@ -71,6 +74,9 @@ class DataLoader {
   int64_t epoch() const;
   /// The batches of this epoch that were handed out, the loop's present one included.
   int64_t batch() const;
+  bool sharded() const;
+  /// The fraction of the present batch that this rank holds.
+  double share() const;
   /// Where the next loop starts.
   void seek(int64_t epoch, int64_t batch = 0);
 
