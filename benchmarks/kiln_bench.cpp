@@ -157,7 +157,8 @@ int main(int argc, char** argv) {
     app.add_option("--steps", flags.steps, "Time this many steps after warm-up")
         ->check(CLI::Range(1, 1'000'000'000))
         ->excludes(seconds);
-    CLI::Option* start = app.add_option("--start", flags.start, "Start from trajectory.py's file, without warm-up, and print the losses");
+    CLI::Option* start = app.add_option("--start", flags.start,
+                                        "Start from trajectory.py's file, without warm-up, and print the losses");
     app.add_option("--save", flags.save, "Write the model's state after the last step");
     app.add_option("--batch", flags.batch, "The samples in a batch, in place of the workload's own")
         ->check(CLI::Range(1, 1'000'000))

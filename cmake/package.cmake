@@ -9,6 +9,11 @@ set(runtime_dir ${library_dir}/runtime)
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 
 install(TARGETS kiln EXPORT kiln LIBRARY DESTINATION ${library_dir} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(KILN_MPI)
+  # MPI itself is not bundled: it has to be the one that the cluster's launcher belongs to.
+  install(TARGETS kiln_mpi LIBRARY DESTINATION ${library_dir})
+  set_target_properties(kiln_mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 foreach(layer IN LISTS kiln_layers)
   install(DIRECTORY ${layer}/include/kiln TYPE INCLUDE)
 endforeach()
@@ -31,7 +36,7 @@ endif()
 install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${config_dir})
 configure_package_config_file(cmake/kiln-config.cmake.in kiln-config.cmake
                               INSTALL_DESTINATION ${config_dir} PATH_VARS library_dir runtime_dir)
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
         DESTINATION ${config_dir})
 

@@ -1,4 +1,4 @@
-// An autoencoder on Fashion-MNIST. It shows deconvolution, training without labels, and pictures of a model's output.
+// An autoencoder on Fashion-MNIST. It shows deconvolution, training without labels, pictures, and TensorBoard.
 
 #include "models/autoencoder.h"
 
@@ -10,7 +10,7 @@ using namespace examples;
 
 namespace {
 
-void test(Autoencoder& model, data::DataLoader& loader, const std::filesystem::path& out) {
+void test(Autoencoder& model, data::DataLoader& loader, const std::filesystem::path& out, SummaryWriter& log) {
   const NoGradGuard no_grad;
   model.eval();
   double error = 0;
@@ -20,6 +20,7 @@ void test(Autoencoder& model, data::DataLoader& loader, const std::filesystem::p
     if (loader.batch() == 1) {
       save_image(images.slice(0, 0, 64), out / "inputs.png", {.nrow = 16});
       save_image(drawn.slice(0, 0, 64), out / "outputs.png", {.nrow = 16});
+      log.add_images("outputs", drawn.slice(0, 0, 64), 0);
     }
   }
   std::printf("saved inputs.png and outputs.png beside it\n");
@@ -34,6 +35,8 @@ void train(const FashionFlags& flags) {
 
   Autoencoder model;
   optim::Adam optimizer(model.parameters(), {.lr = 3e-3});
+  SummaryWriter log(flags.out);  // For `tensorboard --logdir`.
+  int64_t step = 0;
   while (loader.epoch() < flags.epochs) {
     ProgressBar progress = epoch_progress(loader, flags.epochs);
     for (auto [images, labels] : loader) {
@@ -41,11 +44,12 @@ void train(const FashionFlags& flags) {
       const Tensor loss = binary_cross_entropy_with_logits(model(images), images);
       loss.backward();
       optimizer.step();
+      log.add_scalar("loss", loss, step++);
       progress.update({{"loss", loss.item()}});
     }
   }
   save_model(model, flags.out);
-  test(model, test_loader, flags.out);
+  test(model, test_loader, flags.out, log);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The backward pass: finds the nodes that lead to a wanted gradient, and runs them from the newest to the oldest.
 
 #include <kiln/autograd.h>
+#include <kiln/checks.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -163,8 +164,11 @@ class Scheduler {
     std::vector<bool> needs;
     needs.reserve(node.inputs.size());
     for (const NodePtr& input : node.inputs) needs.push_back(needed(input));
+    std::optional<NanCheck> nan_check;
+    if (checks().nan) nan_check.emplace().note_input(0, gradient);
     Backward pass(node, std::move(gradient), std::move(needs), retain_graph_);
     node.backward(pass);
+    if (nan_check) nan_check->check_gradients(node.name, pass.results());
     return std::move(pass.results());
   }
 

@@ -1,5 +1,7 @@
 #include "recorder.h"
 
+#include <kiln/checks.h>
+
 #include <utility>
 
 namespace kiln {
@@ -47,14 +49,19 @@ void Backward::set(size_t input, Array gradient) {
 }
 
 Recorder::Recorder(std::string_view op, std::initializer_list<const Tensor*> inputs) : op_(op) {
+  if (checks().nan) nan_check_.emplace();
   for (size_t i = 0; i < inputs.size(); ++i) add_input(i, inputs.size(), *inputs.begin()[i]);
 }
 
 Recorder::Recorder(std::string_view op, const std::vector<Tensor>& inputs) : op_(op) {
+  if (checks().nan) nan_check_.emplace();
   for (size_t i = 0; i < inputs.size(); ++i) add_input(i, inputs.size(), inputs[i]);
 }
 
+Recorder::Recorder(View /*view*/, std::string_view op, const Tensor& input) : op_(op) { add_input(0, 1, input); }
+
 void Recorder::add_input(size_t index, size_t count, const Tensor& input) {
+  if (nan_check_) nan_check_->note_input(index, optional_array(input));
   if (!grad_enabled || !input.defined()) return;
   if (NodePtr node = node_of(*TensorImpl::of(op_, input))) {
     inputs_.resize(count);

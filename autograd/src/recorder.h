@@ -3,7 +3,9 @@
 #include <kiln/autograd.h>
 
 #include <initializer_list>
+#include <optional>
 
+#include "nan_check.h"
 #include "node.h"
 
 namespace kiln::autograd {
@@ -46,6 +48,9 @@ class Recorder : Scoped {
   /// An undefined input is an absent one.
   Recorder(std::string_view op, std::initializer_list<const Tensor*> inputs);
   Recorder(std::string_view op, const std::vector<Tensor>& inputs);
+  /// For an operator that reads no values.
+  struct View {};
+  Recorder(View /*view*/, std::string_view op, const Tensor& input);
 
   bool active() const { return !inputs_.empty(); }
   bool needs(size_t input) const { return input < inputs_.size() && inputs_[input] != nullptr; }
@@ -56,6 +61,7 @@ class Recorder : Scoped {
 
   template <class Function>
   Tensor finish(Array result, Function&& backward) {
+    if (nan_check_) nan_check_->check_result(op_, result);
     Tensor tensor = wrap(std::move(result));
     if (records(tensor)) TensorImpl::of(op_, tensor)->node = make(tensor, std::forward<Function>(backward));
     return tensor;
@@ -65,6 +71,7 @@ class Recorder : Scoped {
   template <class Function>
   Tensor finish_in_place(Tensor self, Function&& backward) {
     if (records(self)) rewrite_history(*TensorImpl::of(op_, self), make(self, std::forward<Function>(backward)));
+    if (nan_check_) nan_check_->check_result(op_, array_of(op_, self));
     return self;
   }
 
@@ -76,6 +83,7 @@ class Recorder : Scoped {
   std::string_view op_;
   std::vector<NodePtr> inputs_;
   std::vector<SavedArray> saved_;
+  std::optional<NanCheck> nan_check_;
 };
 
 /// The array of a tensor that `op` is about to write in place. Throws where PyTorch would.

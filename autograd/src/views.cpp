@@ -17,8 +17,9 @@ Tensor make_view(std::string_view op, const Tensor& source, Array view, Undo und
   // A view of a tensor in the graph that is made with the graph off is as good as detached.
   const bool follows_base =
       view.storage == array_of(op, source).storage && (is_grad_enabled() || !source.requires_grad());
-  Tensor result =
-      Recorder(op, {&source}).finish(std::move(view), [undo](Backward& pass) { pass.set(0, undo(pass.grad())); });
+  Tensor result = Recorder(Recorder::View(), op, source).finish(std::move(view), [undo](Backward& pass) {
+    pass.set(0, undo(pass.grad()));
+  });
   if (follows_base) {
     const auto& parent = TensorImpl::of(op, source);
     TensorImpl& impl = *TensorImpl::of(op, result);

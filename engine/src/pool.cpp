@@ -14,6 +14,7 @@
 
 #include "buffer.h"
 #include "environment.h"
+#include "guard_zones.h"
 #include "require.h"
 
 namespace kiln {
@@ -158,7 +159,8 @@ size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + kAlignment
 
 }  // namespace
 
-Buffer::Buffer(size_t bytes) : bytes_(bytes) {
+Buffer::Buffer(size_t bytes) : data_(GuardZones::allocate(bytes)), bytes_(bytes) {
+  if (data_ != nullptr) return;
   if (bytes < kSmallestPooled) {
     data_ = operator new(bytes, std::align_val_t{kAlignment});
     return;
@@ -170,7 +172,7 @@ Buffer::Buffer(size_t bytes) : bytes_(bytes) {
 }
 
 Buffer::~Buffer() {
-  if (data_ == nullptr) return;
+  if (data_ == nullptr || GuardZones::release(data_, bytes_)) return;
   if (bytes_ < kSmallestPooled) {
     operator delete(data_, std::align_val_t{kAlignment});
     return;

@@ -36,7 +36,7 @@ Tensor BatchNorm<Rank>::forward(Tensor input) {
                              {.training = is_training() || !running_mean.defined(),
                               .momentum = options_.momentum.value_or(1 / static_cast<double>(batches)),
                               .eps = options_.eps,
-.sum_over_ranks = is_training() ? sum_over_ranks_ : nullptr});
+                              .sum_over_ranks = is_training() ? sum_over_ranks_ : nullptr});
   if (counts) num_batches_tracked.fill_(batches);
   return output;
 }

@@ -5,6 +5,7 @@
 #include "linear/product.h"
 #include "primitive.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -51,6 +52,9 @@ Array multiply(SignatureCache& cache, const Array& left, const Array& right) {
 }
 
 Tensor stacked_product(const Tensor& left, const Tensor& right) {
+  if (reference_check::applies(left)) {
+    return reference_check::run(kOp, {left, right}, [](const auto& x) { return stacked_product(x[0], x[1]); });
+  }
   autograd::Recorder record(kOp, {&left, &right});
   const Array& a = array_of(kOp, left);
   const Array& b = array_of(kOp, right);

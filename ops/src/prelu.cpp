@@ -6,6 +6,7 @@
 #include "kernels/scan.h"
 #include "primitive.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -68,6 +69,9 @@ Tensor on_onednn(const Tensor& input, const Tensor& weight, const Array& x, cons
 }  // namespace
 
 Tensor prelu(const Tensor& input, const Tensor& weight) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, weight}, [](const auto& x) { return prelu(x[0], x[1]); });
+  }
   const Array& given = array_of(kOp, input);
   const Array& w = array_of(kOp, weight);
   require_floating(kOp, given);

@@ -29,7 +29,7 @@ TEST(VariableSize, ExplainsItsFlags) {
 }
 
 TEST(CacheBench, PrintsThreeCostsForEachCall) {
-  const Outcome outcome = run_program({"cache_bench", "--seconds", "0"});
+  const Outcome outcome = run_program({"cache_bench", "--seconds", "0.001"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   for (const std::string name : {"convolution lookup", "conv2d call", "linear call"}) {
     EXPECT_THAT(outcome.out, ContainsRegex(name + "( +[0-9.]+){4}\n"));

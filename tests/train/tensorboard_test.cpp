@@ -1,4 +1,5 @@
-#include <kiln/ops/creation.h>
+#include <kiln/image.h>
+#include <kiln/ops.h>
 #include <kiln/tensorboard.h>
 
 #include <bit>
@@ -58,6 +59,21 @@ TEST(SummaryWriter, WritesRecordsOfEvents) {
   EXPECT_THAT(events_in(folder),
               ElementsAre(version, "\x10\xac\2*\r\n\v\n\4a/ü\x15\0\0\xc0?"s, version, "\x10\7:\2\b\1",
                           "\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\1*\n\n\b\n\1b\x15\0\0\0@"s));
+}
+
+TEST(SummaryWriter, WritesImagesAsPng) {
+  const ScratchFolder folder;
+  const Tensor images = randint(256, {2, 3, 4, 5}).to(DType::UInt8);
+  SummaryWriter writer(folder.path());
+  writer.add_image("one", images[0], 1);
+  writer.add_images("both", images, 1);
+  EXPECT_ERROR("add_image: an image must have shape", writer.add_image("bad", images, 1));
+  const std::vector<std::string> events = events_in(folder);
+  ASSERT_EQ(events.size(), 3);
+  EXPECT_THAT(events[1], testing::HasSubstr("\b\4\x10\5\x18\3\""));
+  const auto picture = [](const std::string& event) { return decode_image(event.substr(event.find("\x89PNG"))); };
+  EXPECT_TRUE(equal(picture(events[1]), images[0]));
+  EXPECT_TRUE(equal(picture(events[2]), cat({images[0], images[1]}, 2)));
 }
 
 TEST(SummaryWriter, ThreadsShareOne) {

@@ -95,7 +95,8 @@ std::vector<StateDict> Checkpoint::read_parts(const std::string& path) const {
     check_metadata(path);
     return kiln::load(path);
   };
-  const StateDict tensors = distributed::job::size() > 1 ? distributed::from_first_rank("Checkpoint::load", read) : read();
+  const StateDict tensors =
+      distributed::job::size() > 1 ? distributed::from_first_rank("Checkpoint::load", read) : read();
   std::vector<StateDict> states(parts_.size());
   for (const auto& [key, tensor] : tensors) {
     const size_t dot = key.find('.');

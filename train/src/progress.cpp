@@ -106,7 +106,8 @@ class ProgressBar::Display : Scoped {
 ProgressBar::ProgressBar(std::string title, int64_t total, const ProgressOptions& options) {
   require(options.initial >= 0 && options.initial <= total,
           "ProgressBar: initial must be from 0 to the total, but they are {} and {}", options.initial, total);
-  if (!options.disable && logging::is_first_rank()) display_ = std::make_unique<Display>(std::move(title), total, options.initial);
+  if (!options.disable && logging::is_first_rank())
+    display_ = std::make_unique<Display>(std::move(title), total, options.initial);
 }
 
 ProgressBar::~ProgressBar() = default;

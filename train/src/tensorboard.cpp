@@ -11,7 +11,9 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "distributed/job.h"
 #include "file.h"
+#include "image/codecs.h"
 #include "require.h"
 #include "tensor_impl.h"
 
@@ -21,7 +23,8 @@ namespace {
 // The numbers of the fields, by message.
 enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
 enum SummaryField { kValue = 1 };
-enum ValueField { kTag = 1, kSimpleValue = 2 };
+enum ValueField { kTag = 1, kSimpleValue = 2, kImage = 4 };
+enum ImageField { kHeight = 1, kWidth = 2, kChannels = 3, kEncoded = 4 };
 enum SessionLogField { kStatus = 1 };
 constexpr int64_t kStatusStart = 1;
 
@@ -115,7 +118,7 @@ class SummaryWriter::EventFile {
 };
 
 SummaryWriter::SummaryWriter(const std::string& log_dir, const SummaryWriterOptions& options) {
-  if (options.disable) return;
+  if (options.disable || distributed::job::rank() != 0) return;
   file_ = std::make_shared<EventFile>(log_dir);
   file_->add(0, field(kFileVersion, "brain.Event:2"));
   if (options.purge_step) file_->add(*options.purge_step, field(kSessionLog, field(kStatus, kStatusStart)));
@@ -129,6 +132,18 @@ void SummaryWriter::add_scalar(std::string_view tag, const Tensor& value, int64_
   const Shape shape = array_of("add_scalar", value).shape;
   require(shape.numel() == 1, "add_scalar: \"{}\" must be a single number, but has shape {}", tag, shape);
   add_scalar(tag, value.item<double>(), global_step);
+}
+
+void SummaryWriter::add_image(std::string_view tag, const Tensor& image, int64_t global_step) {
+  if (!file_) return;
+  const std::string png = image::encode_png("add_image", image);
+  const std::string content = field(kHeight, image.size(-2)) + field(kWidth, image.size(-1)) +
+                              field(kChannels, image.dim() == 2 ? 1 : image.size(0)) + field(kEncoded, png);
+  file_->add(global_step, summary("add_image", tag, field(kImage, content)));
+}
+
+void SummaryWriter::add_images(std::string_view tag, const Tensor& images, int64_t global_step) {
+  if (file_) add_image(tag, make_grid(images, {.padding = 0}), global_step);
 }
 
 }  // namespace kiln

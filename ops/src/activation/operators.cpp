@@ -6,6 +6,7 @@
 #include "fusion/gradients.h"
 #include "kernels/arguments.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -34,6 +35,9 @@ bool saves_input(const Activation& activation, const Array& x) {
 }
 
 Tensor apply(const char* op, Tensor input, const Activation& activation) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(op, {input}, [&](const auto& x) { return apply(op, x[0], activation); });
+  }
   Recorder record(op, {&input});
   Array x = to_dense(take(op, std::move(input)));
   require_floating(op, x);
@@ -50,6 +54,7 @@ Tensor apply(const char* op, Tensor input, const Activation& activation) {
 Tensor apply_in_place(const char* op, Tensor self, const Activation& activation) {
   const Array& x = autograd::writable(op, self);
   require_floating(op, x);
+  if (reference_check::applies(self)) return self.copy_(apply(op, self.clone(), activation));
   Recorder record(op, {&self});
   const bool keeps_input = saves_input(activation, x);
   const bool fused = fusion::can_extend(x, fusion::Stage::Activation);

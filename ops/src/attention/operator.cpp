@@ -14,6 +14,7 @@
 #include "attention/weights.h"
 #include "kernels/arguments.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -86,6 +87,13 @@ Tensor attention_weights(const Tensor& query, const Tensor& key, const Attention
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
+  if (reference_check::applies(query)) {
+    return reference_check::run(kOp, {query, key, value, options.attn_mask}, [&](const auto& x) {
+      AttentionOptions own = options;
+      own.attn_mask = x[3];
+      return scaled_dot_product_attention(x[0], x[1], x[2], own);
+    });
+  }
   const Array& q = array_of(kOp, query);
   const Array& k = array_of(kOp, key);
   const Array& v = array_of(kOp, value);

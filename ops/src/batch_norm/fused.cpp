@@ -43,7 +43,7 @@ Normalized forward(const Problem& problem) {
   }
   // The same arrays for each call, so that weights which were folded with them are found again.
   const auto step = derived::get({problem.mean, problem.variance, problem.weight, problem.bias},
-                                                 cache::Signature(problem.eps), [&] { return affine_step(problem); });
+                                 cache::Signature(problem.eps), [&] { return affine_step(problem); });
   return {fusion::extend(problem.x, *step)};
 }
 
@@ -63,10 +63,9 @@ Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   // In training, each element also moves the batch's mean and variance.
   if (problem.training) problem.average(sums.first, sums.second);
   const auto through_batch = [&](int64_t c, double mean) { return problem.training ? -scale(c) * mean : 0; };
-  recipe.factors = {
-      per_channel(channels, scale),
-      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c]); }),
-      per_channel(channels, [&](int64_t c) { return through_batch(c, sums.first[c]); })};
+  recipe.factors = {per_channel(channels, scale),
+                    per_channel(channels, [&](int64_t c) { return through_batch(c, sums.second[c] * inverse[c]); }),
+                    per_channel(channels, [&](int64_t c) { return through_batch(c, sums.first[c]); })};
   result.input = fusion::defer(std::move(recipe));
   return result;
 }

@@ -8,6 +8,7 @@
 #include "fusion/chain.h"
 #include "kernels/arguments.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -42,6 +43,10 @@ void update(const Array& running, const Array& batch, double momentum, double co
 
 Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, const BatchNormOptions& options) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, weight, bias, running_mean, running_var},
+                                [&](const auto& x) { return batch_norm(x[0], x[3], x[4], x[1], x[2], options); });
+  }
   autograd::Recorder record(kOp, {&input, &weight, &bias});
   Array x = take(kOp, std::move(input));
   require_floating(kOp, x);
@@ -69,7 +74,7 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
                   .variance = statistic(variances),
                   .training = options.training,
                   .eps = options.eps,
-.sum_over_ranks = options.training ? options.sum_over_ranks : nullptr};
+                  .sum_over_ranks = options.training ? options.sum_over_ranks : nullptr};
   problem.x = to_channels_last(std::exchange(x, {}));
 
   const Kernel* kernel = choose(problem);
@@ -83,7 +88,8 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
 
   record.save({problem.x, problem.weight, problem.mean, problem.variance});
   return record.finish(std::move(y), [kernel, options, sum = problem.sum_over_ranks](autograd::Backward& pass) {
-    const Problem saved{pass.saved(0), pass.saved(1), {}, pass.saved(2), pass.saved(3), options.training, options.eps, sum};
+    const Problem saved{pass.saved(0), pass.saved(1),    {},          pass.saved(2),
+                        pass.saved(3), options.training, options.eps, sum};
     auto gradients = kernel->backward(saved, std::move(pass.grad()), pass.needs(0));
     pass.set(0, std::move(gradients.input));
     pass.set(1, std::move(gradients.weight));

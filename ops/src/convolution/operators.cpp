@@ -5,6 +5,7 @@
 #include "fusion/chain.h"
 #include "fusion/pixel_reader.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -14,6 +15,10 @@ Array corner(const Array& array, const Shape& shape) { return array.as_strided(s
 
 /// The geometry may have a larger input than the call, which is then filled up with zeros.
 Tensor convolve(const char* op, ConvGeometry g, Tensor input, const Tensor& weight, const Tensor& bias) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(op, {input, weight, bias},
+                                [&](const auto& x) { return convolve(op, g, x[0], x[1], x[2]); });
+  }
   check_shape(op, g.output_shape());
   autograd::Recorder record(op, {&input, &weight, &bias});
   Array x = take(op, std::move(input));

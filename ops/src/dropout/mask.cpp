@@ -20,16 +20,16 @@ template <class T>
 HWY_INLINE void drop(DropoutMask::Key key, const T* in, T* out, int64_t count, int64_t position, int64_t step) {
   const auto scale = static_cast<T>(key.scale);
   const auto stride = static_cast<uint32_t>(step);
-  uint32_t counter = static_cast<uint32_t>(position) + key.first;
-#pragma omp simd linear(counter : stride)
+  const uint32_t first = static_cast<uint32_t>(position) + key.first;
+#pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
+    const uint32_t counter = first + (static_cast<uint32_t>(i) * stride);
     // MurmurHash3's finalizer, with the second half of the key between its rounds.
     uint32_t bits = (counter ^ (counter >> 16U)) * 0x85ebca6bU;
     bits = (bits ^ (bits >> 13U) ^ key.second) * 0xc2b2ae35U;
     bits ^= bits >> 16U;
     // A product, so that a dropped NaN stays NaN, as in PyTorch.
     out[i] = in[i] * (static_cast<int32_t>(bits >> 2U) < key.threshold ? 0 : scale);
-    counter += stride;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "kernels/arguments.h"
 #include "linear/product.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -49,6 +50,9 @@ Shape product::result_shape(const char* op, const Shape& x, const Shape& weight)
 
 Tensor linear(Tensor input, const Tensor& weight, const Tensor& bias) {
   constexpr const char* kOp = "linear";
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, weight, bias}, [](const auto& x) { return linear(x[0], x[1], x[2]); });
+  }
   autograd::Recorder record(kOp, {&input, &weight, &bias});
   const Array x = take(kOp, std::move(input));
   const Array& w = array_of(kOp, weight);

@@ -9,6 +9,7 @@
 #include "loss/reduce.h"
 #include "profile.h"
 #include "recorder.h"
+#include "reference_check.h"
 #include "softmax/reference.h"
 
 namespace kiln {
@@ -141,6 +142,13 @@ Tensor fused(const Tensor& input, const Array& labels, int64_t counted, const Cr
 }  // namespace
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, target, options.weight}, [&](const auto& x) {
+      CrossEntropyOptions own = options;
+      own.weight = x[2];
+      return cross_entropy(x[0], x[1], own);
+    });
+  }
   const Array& logits = checked_scores(kOp, input);
   const Array& wanted = array_of(kOp, target);
   const bool has_probabilities = is_floating_point(wanted.dtype);

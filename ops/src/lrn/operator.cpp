@@ -4,6 +4,7 @@
 #include "kernels/arguments.h"
 #include "lrn/kernels.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -17,6 +18,9 @@ const lrn::Kernel& choose(const lrn::Problem& p, const Array& x) {
 
 Tensor local_response_norm(Tensor input, int64_t size, const LocalResponseNormOptions& options) {
   constexpr const char* kOp = "local_response_norm";
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input}, [&](const auto& x) { return local_response_norm(x[0], size, options); });
+  }
   autograd::Recorder record(kOp, {&input});
   Array x = take(kOp, std::move(input));
   require_floating(kOp, x);

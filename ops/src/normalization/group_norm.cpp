@@ -12,6 +12,7 @@
 #include "parallel.h"
 #include "profile.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -137,6 +138,10 @@ Tensor accelerated(const Problem& p, const Tensor& input, const Tensor& weight, 
 
 Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias,
                   const NormalizationOptions& options) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, weight, bias},
+                                [&](const auto& x) { return group_norm(x[0], num_groups, x[1], x[2], options); });
+  }
   const Array& x = array_of(kOp, input);
   require_floating(kOp, x);
   require(x.rank() >= 2, "group_norm: the input must be [N, C, ...], but has shape {}", x.shape);

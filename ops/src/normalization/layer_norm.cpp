@@ -5,6 +5,7 @@
 #include "normalization/reference.h"
 #include "primitive.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -60,6 +61,10 @@ void backward(const Problem& p, autograd::Backward& pass) {
 
 Tensor layer_norm(const Tensor& input, const IntOrList& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const NormalizationOptions& options) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input, weight, bias},
+                                [&](const auto& x) { return layer_norm(x[0], normalized_shape, x[1], x[2], options); });
+  }
   const Array& given = array_of(kOp, input);
   require_floating(kOp, given);
   const int64_t leading = given.rank() - normalized_shape.size();

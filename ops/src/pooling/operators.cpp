@@ -5,6 +5,7 @@
 #include "kernels/scan.h"
 #include "pooling/kernels.h"
 #include "recorder.h"
+#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -35,6 +36,9 @@ Array deferred_max(const PoolGeometry& g, Array x) {
 /// `describe` completes a geometry that has the input's sizes.
 Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeometry&)> describe) {
   if (!has_batch(op, array_of(op, input).shape, rank)) return pool(op, rank, input.unsqueeze(0), describe).squeeze(0);
+  if (reference_check::applies(input)) {
+    return reference_check::run(op, {input}, [&](const auto& x) { return pool(op, rank, x[0], describe); });
+  }
   autograd::Recorder record(op, {&input});
   Array x = take(op, std::move(input));
   require_floating(op, x);

@@ -10,6 +10,7 @@
 #include "kernels/arguments.h"
 #include "kernels/scan.h"
 #include "primitive.h"
+#include "reference_check.h"
 #include "tensor_impl.h"
 
 namespace kiln {
@@ -144,6 +145,9 @@ Array on_onednn(const Array& x, const Shape& shape, bool is_linear) {
 }  // namespace
 
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(kOp, {input}, [&](const auto& x) { return interpolate(x[0], options); });
+  }
   const Array& given = array_of(kOp, input);
   require(given.rank() >= 3 && given.rank() <= 5,
           "interpolate: the input must be [N, C] and one to three spatial dimensions, but has shape {}", given.shape);

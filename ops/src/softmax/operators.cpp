@@ -9,6 +9,7 @@
 #include "kernels/scan.h"
 #include "primitive.h"
 #include "recorder.h"
+#include "reference_check.h"
 #include "softmax/reference.h"
 
 namespace kiln {
@@ -71,6 +72,9 @@ bool all_below_infinity(const Array& dense) {
 }
 
 Tensor normalize(const char* op, Tensor input, int64_t dim, bool is_log) {
+  if (reference_check::applies(input)) {
+    return reference_check::run(op, {input}, [&](const auto& x) { return normalize(op, x[0], dim, is_log); });
+  }
   const Array& given = array_of(op, input);
   require_floating(op, given);
   const int64_t axis = wrap_axis(op, dim, given.rank());

@@ -5,6 +5,7 @@
 #include <kiln/autograd.h>
 #include <kiln/cache.h>
 #include <kiln/checkpoint.h>
+#include <kiln/checks.h>
 #include <kiln/data.h>
 #include <kiln/distributed.h>
 #include <kiln/error.h>
@@ -20,5 +21,5 @@
 #include <kiln/serialize.h>
 #include <kiln/settings.h>
 #include <kiln/tensor.h>
-#include <kiln/version.h>
 #include <kiln/tensorboard.h>
+#include <kiln/version.h>

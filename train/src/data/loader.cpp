@@ -73,8 +73,9 @@ DataLoader::DataLoader(AnyDataset dataset, const LoaderOptions& options) {
           options.prefetch_factor);
   uint64_t seed = options.seed.value_or(default_generator().seed());
   if (options.sharded && distributed::world_size() > 1) {
-    distributed::job::Agreement(fmt::format("a new DataLoader of {} samples, with batch_size {}, shuffle {} and drop_last {}",
-                                            samples, options.batch_size, options.shuffle, options.drop_last))
+    distributed::job::Agreement(
+        fmt::format("a new DataLoader of {} samples, with batch_size {}, shuffle {} and drop_last {}", samples,
+                    options.batch_size, options.shuffle, options.drop_last))
         .confirm();
     distributed::job::broadcast(&seed, sizeof seed, 0);
   }
@@ -82,7 +83,8 @@ DataLoader::DataLoader(AnyDataset dataset, const LoaderOptions& options) {
   state_ = std::make_shared<State>(State{.source = {.dataset = std::move(dataset),
                                                     .batch_size = options.batch_size,
                                                     .shuffle = options.shuffle,
-                                                    .seed = seed, .sharded = options.sharded},
+                                                    .seed = seed,
+                                                    .sharded = options.sharded},
                                          .options = options,
                                          .batches = (samples / options.batch_size) + (has_short_batch ? 1 : 0)});
 }

@@ -121,8 +121,9 @@ void wait(Request& request) {
   try {
     while (!request.done()) {
       const Seconds waited = Clock::now() - start;
-      require(waited.count() < timeout, "distributed: rank {} has waited {} seconds for the others; init() sets this limit",
-              rank(), timeout.load());
+      require(waited.count() < timeout,
+              "distributed: rank {} has waited {} seconds for the others; init() sets this limit", rank(),
+              timeout.load());
       if (waited < kEager) {
         std::this_thread::yield();
       } else {

@@ -51,9 +51,10 @@ Transport* open_transport() {
   if (!launched) return nullptr;
   void* library = dlopen((library_folder() / "libkiln_mpi.so").c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) {
-    fail("distributed: a launcher started this program, but Kiln's MPI library does not load. Build Kiln with "
-         "-DKILN_MPI=ON, and put MPI's own libraries on LD_LIBRARY_PATH. {}",
-         dlerror());
+    fail(
+        "distributed: a launcher started this program, but Kiln's MPI library does not load. Build Kiln with "
+        "-DKILN_MPI=ON, and put MPI's own libraries on LD_LIBRARY_PATH. {}",
+        dlerror());
   }
   Transport* transport = reinterpret_cast<decltype(&kiln_open_transport)>(dlsym(library, "kiln_open_transport"))();
   require(transport->size() == size.value_or(transport->size()),

@@ -19,7 +19,9 @@ class BatchNorm : public Module {
  public:
   explicit BatchNorm(int64_t num_features, const BatchNormOptions& options = {});
   BatchNorm(BatchNorm&&) = default;
-  BatchNorm& operator=(BatchNorm&& other) noexcept { return assign(*this, other, &BatchNorm::options_, &BatchNorm::sum_over_ranks_); }
+  BatchNorm& operator=(BatchNorm&& other) noexcept {
+    return assign(*this, other, &BatchNorm::options_, &BatchNorm::sum_over_ranks_);
+  }
   Tensor forward(Tensor input) override;
   const BatchNormOptions& options() const { return options_; }
   /// distributed::DataParallel calls this for `sync_batch_norm`. Null undoes it.

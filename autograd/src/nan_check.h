@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "array.h"
+
+namespace kiln::autograd {
+
+/// KILN_CHECK=nan for one call of an operator, forward or backward.
+class NanCheck {
+ public:
+  /// Before the operator can write over it.
+  void note_input(size_t index, const Array& input);
+  /// Throws unless `result` passes.
+  void check_result(std::string_view op, const Array& result) const;
+  /// The same for the gradients of a node's inputs. The only input noted is the gradient that the node was given.
+  void check_gradients(std::string_view op, const std::vector<Array>& gradients) const;
+
+ private:
+  const char* found_ = nullptr;  ///< What the input `found_in_` holds, if it is not finite.
+  size_t found_in_ = 0;
+};
+
+}  // namespace kiln::autograd
