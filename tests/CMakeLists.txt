@@ -4,7 +4,7 @@ find_package(GTest CONFIG REQUIRED)
 function(kiln_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 program "" "" "SOURCES;USES")
   kiln_program(${name} SOURCES ${program_SOURCES} USES nlohmann_json::nlohmann_json ${program_USES})
-  target_include_directories(${name} PRIVATE support)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support)
   target_compile_options(${name} PRIVATE -O0)
 endfunction()
 
@@ -13,10 +13,14 @@ set(setting_sse41 ONEDNN_MAX_CPU_ISA=SSE41)
 set(setting_reference KILN_ONEDNN_ENABLED=0)
 set(setting_unfused KILN_FUSION=0)
 
-# Runs COMMAND natively, with AVX2, and under each of the settings above that ALSO names.
+# Runs COMMAND natively and, unless ONCE is given, with AVX2 and under each of the settings above that ALSO names.
 function(kiln_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "COMMAND;ALSO")
-  foreach(variant IN ITEMS native avx2 ${test_ALSO})
+  cmake_parse_arguments(PARSE_ARGV 1 test ONCE "" "COMMAND;ALSO")
+  set(variants native)
+  if(NOT test_ONCE)
+    list(APPEND variants avx2 ${test_ALSO})
+  endif()
+  foreach(variant IN LISTS variants)
     add_test(NAME ${name}.${variant} COMMAND ${test_COMMAND})
     # Threads that spin while they wait crawl on a busy machine.
     set(settings OMP_WAIT_POLICY=passive ${setting_${variant}})
@@ -28,8 +32,8 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS programs/*.cpp)
 kiln_test_program(programs_test SOURCES ${sources} USES kiln_workloads ZLIB::ZLIB GTest::gmock GTest::gtest_main)
 target_compile_definitions(programs_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:kiln_bench>")
-add_dependencies(programs_test fashion_mnist kiln_bench)
-add_dependencies(programs_test cache_bench variable_size)
+target_include_directories(programs_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+add_dependencies(programs_test kiln_examples kiln_bench cache_bench)
 kiln_test(programs COMMAND programs_test)
 
 # One program for each folder of the library that has tests.
@@ -57,4 +61,5 @@ foreach(cases IN ITEMS core library edge)
             ALSO sse41 reference unfused)
 endforeach()
 
+add_subdirectory(distributed)
 add_subdirectory(package)

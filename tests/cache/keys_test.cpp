@@ -32,6 +32,8 @@ struct Arguments {
   double beta = 0.75;
   double k = 1;
   size_t activation = 0;
+  int64_t dim = 1;
+  bool other_kind = false;  ///< Picks the second of two operators, or modes, that share a cache.
 };
 
 using Activation = Tensor (*)(Tensor, const Arguments&);
@@ -109,6 +111,38 @@ Tensor normalization(Call& c) {
 
 Tensor response(Call& c) { return local_response_norm(c.input(), c.window, {c.alpha, c.beta, c.k}); }
 Tensor identity(Call& c) { return c.input(); }
+Tensor exponential(Call& c) { return (c.other_kind ? log_softmax : softmax)(c.input(), c.dim); }
+
+Tensor learned_slope(Call& c) {
+  const Tensor x = c.input();
+  return prelu(x, c.draw({c.other_kind ? 1 : c.channels}));
+}
+
+Tensor product(Call& c) {
+  const Tensor x = c.input();
+  return matmul(x, c.draw(c.other_kind ? 1 : c.batch, c.size.back(), {c.outputs}, c.transposed_weight));
+}
+
+Tensor layer_normalization(Call& c) {
+  const Tensor x = c.input();
+  const Tensor weight = c.other_kind ? Tensor() : c.draw({c.size.back()});
+  return layer_norm(x, c.size.back(), weight, c.optional_bias(c.size.back()), {c.alpha});
+}
+
+Tensor resized(Call& c) {
+  return interpolate(c.input(), {.size = c.kernel, .mode = c.other_kind ? "nearest-exact" : "bilinear"});
+}
+
+/// An int8 layer has no gradient. Its weights are even, since CPUs without VNNI halve them.
+Tensor quantized(Call& c) {
+  const NoGradGuard no_grad;
+  const Tensor x = (randint(c.other_kind ? 0 : -4, 5, c.input().shape()) * c.alpha).to(DType::Float32);
+  c.leaves.clear();
+  nn::Conv2d layer(c.channels, c.outputs, c.kernel, {c.stride, c.padding, c.dilation, c.groups, c.bias});
+  nn::quantize(layer, {x});
+  layer.weight.copy_(2 * randint(-60, 61, layer.weight.shape()));
+  return layer(x);
+}
 
 /// Each attribute's change. Those of `kPerAxis` grow by one on each axis in turn.
 const std::map<std::string, void (*)(Arguments&)> kChanges{
@@ -129,7 +163,9 @@ const std::map<std::string, void (*)(Arguments&)> kChanges{
     {"alpha", [](Arguments& a) { a.alpha = 0.25; }},
     {"negative_alpha", [](Arguments& a) { a.alpha = -0.5; }},
     {"beta", [](Arguments& a) { a.beta = 1; }},
-    {"k", [](Arguments& a) { a.k = 2; }}};
+    {"k", [](Arguments& a) { a.k = 2; }},
+    {"dim", [](Arguments& a) { ++a.dim; }},
+    {"kind", [](Arguments& a) { a.other_kind = true; }}};
 const std::map<std::string, Shape Arguments::*> kPerAxis{
     {"size", &Arguments::size},         {"kernel", &Arguments::kernel},
     {"stride", &Arguments::stride},     {"padding", &Arguments::padding},
@@ -169,6 +205,13 @@ std::vector<Row> rows() {
       {"conv2d with post-ops", convolution<conv2d>, activated(windows(2, 9, 6, 1), kElu), "activation alpha residual"},
       {"conv2d 3x3", convolution<conv2d>, windows(2, 12, 1, 1), conv},
       {"linear", dense, activated({}, kElu), "outputs bias weight_layout residual activation alpha"},
+      {"linear of many rows", dense, activated({.batch = 200}, kElu), "outputs bias weight_layout residual activation"},
+      {"int8 conv2d", quantized, activated(windows(2, 9, 6, 1), kElu), conv + "activation alpha kind"},
+      {"softmax", exponential, {.size = {16, 16}}, "dim kind"},
+      {"prelu", learned_slope, {.size = {5, 6}}, "kind"},
+      {"matmul", product, {.size = {16}}, "outputs weight_layout kind"},
+      {"layer_norm", layer_normalization, {.size = {5, 6}}, "bias alpha kind"},
+      {"interpolate", resized, {.size = {5, 6}, .kernel = {10, 12}}, "kernel kind"},
       {"batch_norm", normalization, {.size = {5, 6}}, "bias training alpha"},
       {"local_response_norm", response, {.size = {5, 6}}, "window alpha beta k"},
       {"activations", identity, {.size = {5, 6}}, "activation"}};
@@ -224,7 +267,7 @@ std::vector<Tensor> results(const Row& row, const Arguments& arguments) {
     if (call.residual) y += randn_like(y);
     y = kActivations[call.activation](std::move(y), call);
     all.push_back(y.detach().clone());
-    if (!with_gradients) continue;
+    if (!y.requires_grad()) continue;
     y.backward(randn_like(y));
     for (const Tensor& leaf : call.leaves) all.push_back(leaf.grad().clone());
   }

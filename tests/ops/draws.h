@@ -9,6 +9,8 @@
 #include <functional>
 
 #include "environment.h"
+#include "guard_zones.h"
+#include "layouts.h"
 
 /// What the seeded property tests share.
 namespace kiln::draws {
@@ -16,15 +18,20 @@ namespace kiln::draws {
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensor(const Tensors&)>;
 
-/// Runs `test` once for each of `count` seeds, on one to three threads. KILN_TEST_DRAWS multiplies the count.
+/// Runs `test` once for each of `count` seeds, on one to three threads and with guard zones around all memory.
+/// KILN_TEST_DRAWS multiplies the count. With --gtest_shuffle, each run and each repeat has seeds of its own.
 inline void for_each_seed(int64_t count, const std::function<void()>& test) {
   const int threads = get_num_threads();
   count *= environment::integer("KILN_TEST_DRAWS", 1).value_or(1);
-  for (int64_t seed = 0; seed < count && !testing::Test::HasFailure(); ++seed) {
+  const int64_t first = GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() * count : 0;
+  const GuardZones zones;
+  const int64_t broken = GuardZones::broken();
+  for (int64_t seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     manual_seed(seed);
     set_num_threads(static_cast<int>(1 + (seed % 3)));
     test();
+    EXPECT_EQ(GuardZones::broken(), broken) << "a kernel wrote outside its memory";
   }
   set_num_threads(threads);
 }
@@ -36,15 +43,27 @@ T pick(const std::vector<T>& options) {
   return options[between(0, std::ssize(options) - 1)];
 }
 
-/// The result of `function` on copies of the inputs, then the gradient of each that requires one.
-inline Tensors results_of(const Function& function, const Tensors& inputs, DType dtype) {
+inline Shape several(int64_t count, const std::vector<int64_t>& options) {
+  Shape values;
+  while (values.size() < count) values.push_back(pick(options));
+  return values;
+}
+
+inline Tensor argument(const Shape& shape) { return randn(shape, {.requires_grad = !one_in(6)}); }
+
+/// The result of `function` on copies of the inputs, then the gradient of each that requires one. With `any_layout`,
+/// the order in memory of each input, and of the upstream gradient, is drawn.
+inline Tensors results_of(const Function& function, const Tensors& inputs, DType dtype, bool any_layout = false) {
+  const auto order = [&] { return any_layout && one_in(2) ? static_cast<Order>(between(1, 3)) : Order::Contiguous; };
   Tensors copies;
-  for (const Tensor& input : inputs)
-    copies.push_back(input.detach().to(dtype).clone().requires_grad_(input.requires_grad()));
+  for (const Tensor& input : inputs) {
+    copies.push_back(laid_out(input.detach().to(dtype), order()).detach().requires_grad_(input.requires_grad()));
+  }
   const Tensor output = function(copies);
+  const Order upstream_order = order();
   Generator same_every_time(1);
   const GeneratorScope scope(same_every_time);
-  if (output.requires_grad()) output.backward(randn(output.shape()).to(dtype));
+  if (output.requires_grad()) output.backward(laid_out(randn(output.shape()).to(dtype), upstream_order));
   Tensors results{output.detach()};
   for (const Tensor& copy : copies) {
     if (copy.grad().defined()) results.push_back(copy.grad());
@@ -67,7 +86,10 @@ inline void expect_close(const Tensors& got, const Tensors& want) {
 }
 
 inline void expect_as_in_float64(const Function& function, const Tensors& inputs) {
-  expect_close(results_of(function, inputs, DType::Float32), results_of(function, inputs, DType::Float64));
+  const Tensors expected = results_of(function, inputs, DType::Float64);
+  expect_close(results_of(function, inputs, DType::Float32, /*any_layout=*/true), expected);
+  const NoGradGuard inference;
+  expect_close(results_of(function, inputs, DType::Float32, /*any_layout=*/true), {expected[0]});
 }
 
 }  // namespace kiln::draws

@@ -119,6 +119,7 @@ TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
     const Tensors plain = results_of(graph, inputs, DType::Float32);
     expect_close_in_norm(fused, plain);
     expect_close(inferred, {plain[0]});
+    expect_close({fused[0]}, {results_of(graph, inputs, DType::Float64)[0]});
   });
 }
 

@@ -16,8 +16,6 @@ using testing::Not;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-Tensor argument(const Shape& shape) { return randn(shape, {.requires_grad = !one_in(6)}); }
-
 struct Conv {
   int64_t groups = 1;
   int64_t inputs;
@@ -58,12 +56,6 @@ void check(const Conv& conv) {
                                                                {conv.stride, padding, conv.dilation, conv.groups});
       },
       {argument(input), argument(weight), argument({conv.groups * conv.outputs})});
-}
-
-Shape several(int64_t count, const std::vector<int64_t>& options) {
-  Shape values;
-  while (values.size() < count) values.push_back(pick(options));
-  return values;
 }
 
 /// The profile of the draws, which names the kernels that they reached.

@@ -1,8 +1,7 @@
 #include <gmock/gmock.h>
-#include <kiln/random.h>
 #include <kiln/serialize.h>
 
-#include "idx_files.h"
+#include "fashion_files.h"
 #include "process.h"
 
 namespace kiln {
@@ -14,24 +13,7 @@ using ::testing::Not;
 
 class FashionMnist : public ::testing::Test {
  protected:
-  FashionMnist() {
-    write_part("train", 300);
-    write_part("t10k", 50);
-  }
-
-  // Noise with a bright band, whose place gives the class. One file is gzipped and one is not.
-  void write_part(const std::string& part, int count) {
-    std::string images = idx_header(8, {count, 28, 28});
-    std::string labels = idx_header(8, {count});
-    for (int i = 0; i < count; ++i) {
-      labels += static_cast<char>(i % 10);
-      for (int pixel = 0; pixel < 784; ++pixel) {
-        images += static_cast<char>(noise.below(50) + (pixel / 78 == i % 10 ? 200 : 0));
-      }
-    }
-    write_gzipped(folder.path(part + "-images-idx3-ubyte.gz"), images);
-    folder.write(part + "-labels-idx1-ubyte", labels);
-  }
+  FashionMnist() { write_fashion_files(folder); }
 
   Outcome train(const std::string& out, std::vector<std::string> flags, const ProcessOptions& options = {}) const {
     flags.insert(flags.begin(), {"fashion_mnist", "--data", folder.path(), "--out", folder.path(out)});
@@ -45,7 +27,6 @@ class FashionMnist : public ::testing::Test {
   }
 
   ScratchFolder folder;
-  Generator noise;
 };
 
 TEST_F(FashionMnist, LearnsAndEndsWithTheSameBytesAfterKills) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <vector>
 
 #include "batch_norm/kernels.h"

@@ -43,9 +43,9 @@ inline void kill_program(pid_t process, const ProcessOptions& options) {
   prlimit(process, RLIMIT_FSIZE, &file_size, nullptr);
 }
 
-/// Runs one of the programs in the build's bin folder.
+/// Runs one of the programs in the build's bin folder, or any other by its absolute path.
 inline Outcome run_program(std::vector<std::string> words, const ProcessOptions& options = {}) {
-  words[0] = KILN_BIN_DIR "/" + words[0];
+  words[0] = std::filesystem::path(KILN_BIN_DIR) / words[0];
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
 

@@ -1,0 +1,110 @@
+#include <kiln/kiln.h>
+
+#include "expect_error.h"
+#include "residual_network.h"
+#include "scratch_folder.h"
+
+namespace kiln {
+namespace {
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  return norm(actual - expected).item() / norm(expected).item();
+}
+
+class Quantize : public testing::Test {
+ protected:
+  Quantize() { model.eval(); }
+
+  NoGradGuard no_grad;
+  ResidualNetwork model;
+  Tensor x = randn({8, 3, 16, 16});
+  ScratchFolder folder;
+};
+
+TEST_F(Quantize, StaysCloseToFloat32OnEveryPath) {
+  const Tensor other = randn({3, 3, 12, 20});
+  const Tensor expected = model(x).clone();
+  const Tensor expected_other = model(other).clone();
+  nn::quantize(model, {x, other});
+  EXPECT_EQ(model.wide.weight.dtype(), DType::Int8);
+  EXPECT_EQ(model.wide.weight_scale.shape(), Shape({32}));
+  for (const bool onednn : {false, true}) {
+    for (const bool fusion : {false, true}) {
+      set_onednn_enabled(onednn);
+      set_fusion_enabled(fusion);
+      EXPECT_LT(relative_error(model(x), expected), 0.04) << onednn << fusion;
+      EXPECT_LT(relative_error(model(other), expected_other), 0.04) << onednn << fusion;
+    }
+  }
+}
+
+// Without VNNI, two neighbouring products of 255 and 127 overflow 16 bits.
+TEST_F(Quantize, TheLargestProductsDoNotSaturate) {
+  nn::Conv2d convolution(64, 16, 3, {.bias = false});
+  nn::Linear linear(64, 16, {.bias = false});
+  const std::pair<nn::Quantizable*, Tensor> layers[] = {{&convolution, ones({1, 64, 5, 5})}, {&linear, ones({3, 64})}};
+  for (const auto& [layer, input] : layers) {
+    layer->weight.fill_(1).slice(0, 0, 8).fill_(-1);
+    const Tensor expected = (*layer)(input).clone();
+    nn::quantize(*layer, {input});
+    EXPECT_LT(relative_error((*layer)(input), expected), 0.01);
+  }
+}
+
+TEST_F(Quantize, EachChannelHasItsOwnScale) {
+  nn::Conv1d layer(8, 2, 3, {.padding = 2, .dilation = 2, .groups = 2, .bias = false});
+  layer.weight[1] *= 1e-4;
+  const Tensor input = randn({4, 8, 30});
+  const Tensor expected = layer(input).clone();
+  nn::quantize(layer, {input});
+  EXPECT_LT(relative_error(layer(input).select(1, 1), expected.select(1, 1)), 0.03);
+}
+
+TEST_F(Quantize, ActivationsStayInt8BetweenLayers) {
+  nn::Sequential layers{nn::Conv2d(3, 16, 3),  nn::BatchNorm2d(16), nn::ReLU(),          nn::MaxPool2d(2),
+                        nn::Conv2d(16, 16, 3), nn::ReLU(),          nn::Conv2d(16, 4, 1)};
+  nn::quantize(layers, {x});
+  layers(x).materialize();
+  profiler::start();
+  layers(x).materialize();
+  profiler::stop();
+  profiler::write_trace(folder.path("trace"));
+  const std::string trace = folder.read("trace");
+  EXPECT_THAT(trace, testing::HasSubstr("\"quantize\""));
+  EXPECT_EQ(trace.find("quantize\""), trace.rfind("quantize\"")) << profiler::table();
+}
+
+TEST_F(Quantize, SavesAndLoads) {
+  nn::quantize(model, {x}, {.exclude = {"head"}});
+  save(model.state_dict(), folder.path("int8"));
+  ResidualNetwork served(1);
+  EXPECT_ERROR("int8", served.load_state_dict(load(folder.path("int8"))));
+  nn::load_quantized(served, load(folder.path("int8")));
+  EXPECT_TRUE(served.hidden.is_quantized());
+  EXPECT_FALSE(served.head.is_quantized());
+  EXPECT_TRUE(equal(served(x), model(x)));
+}
+
+TEST_F(Quantize, AFailureLeavesTheModelAsItWas) {
+  const Tensor before = model(x).clone();
+  EXPECT_ERROR("gave no input", nn::quantize(model, std::vector<Tensor>()));
+  EXPECT_ERROR("no module \"tail\"", nn::quantize(model, {x}, {.exclude = {"tail"}}));
+  EXPECT_ERROR("\"first\" got an input that is not finite", nn::quantize(model, {x / 0}));
+  EXPECT_ERROR("no weight_scale", nn::load_quantized(model, model.state_dict()));
+  ResidualNetwork other(1);
+  nn::quantize(other, {x});
+  EXPECT_ERROR("quantized already", nn::quantize(other, {x}));
+  StateDict partial = other.state_dict();
+  partial.erase("head.bias");
+  EXPECT_ERROR("head.bias", nn::load_quantized(model, partial));
+  EXPECT_TRUE(equal(model(x), before));
+}
+
+TEST_F(Quantize, RefusesToTrain) {
+  nn::quantize(model, {x});
+  const GradModeGuard grad_mode(true);
+  EXPECT_ERROR("an int8 layer has no gradient", sum(model(x.requires_grad_())).backward());
+}
+
+}  // namespace
+}  // namespace kiln
