@@ -27,13 +27,17 @@ class Run:
 
 def measure(*command: str | Path) -> Run:
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
-    return Run(report["step_ms"], report["peak_rss_mb"])
+    return Run(report["step_ms"], report.get("peak_rss_mb", 0))
 
 
 def run_pytorch(name: str, mode: str, seconds: float) -> Run:
     # Forked by a small shell, or its peak memory would start from this process's.
     script = HERE / "pytorch" / "bench.py"
     return measure("sh", "-c", '"$@"; exit', "sh", sys.executable, script, name, f"--mode={mode}", f"--seconds={seconds}")
+
+
+def run_onnx(name: str, seconds: float) -> Run:
+    return measure(sys.executable, HERE / "pytorch" / "onnx_bench.py", name, f"--seconds={seconds}")
 
 
 def run_kiln(name: str, seconds: float) -> Run:
@@ -63,20 +67,32 @@ def step_flops(name: str) -> float:
     return sum(counts)
 
 
-def compare(name: str, modes: list[str], pairs: int, seconds: float, peak_gflops: float) -> str:
+def compare(name: str, modes: list[str], pairs: int, seconds: float, peak_gflops: float) -> tuple[str, float]:
+    """Returns the table's row, and the ratio."""
     # torch.compile would compile each new size again.
     modes = [mode for mode in modes if mode != "compile" or not WORKLOADS[name].variable]
-    trials = {mode: run_pytorch(name, mode, seconds) for mode in modes}
-    mode = min(trials, key=lambda mode: trials[mode].step_ms)
-    runs = [(run_pytorch(name, mode, seconds), run_kiln(name, seconds)) for _ in range(pairs)]
+    mode = modes[0] if len(modes) == 1 else min(modes, key=lambda mode: run_pytorch(name, mode, seconds).step_ms)
+    runs: list[tuple[Run, Run]] = []
+    onnx_ratios: list[float] = []
+    for _ in range(pairs):
+        runs.append((run_pytorch(name, mode, seconds), run_kiln(name, seconds)))
+        if not WORKLOADS[name].train:
+            onnx_ratios.append(runs[-1][0].step_ms / run_onnx(name, seconds).step_ms)
     ratios = [theirs.step_ms / ours.step_ms for theirs, ours in runs]
     their_ms, our_ms = (statistics.median(pair[side].step_ms for pair in runs) for side in (0, 1))
     their_mb, our_mb = (statistics.median(pair[side].peak_rss_mb for pair in runs) for side in (0, 1))
     share = step_flops(name) / (our_ms * 1e6) / peak_gflops
+    onnx = f"{statistics.median(onnx_ratios):.2f}" if onnx_ratios else ""
     return (
         f"| {name} | {mode} | {their_ms:.4g} | {our_ms:.4g} | **{statistics.median(ratios):.2f}** "
-        f"| {min(ratios):.2f} to {max(ratios):.2f} | {their_mb:.0f} | {our_mb:.0f} | {share:.0%} |"
-    )
+        f"| {min(ratios):.2f} to {max(ratios):.2f} | {their_mb:.0f} | {our_mb:.0f} | {share:.0%} | {onnx} |"
+    ), statistics.median(ratios)
+
+
+def chart(ratios: dict[str, float]) -> str:
+    """Bars of text, which look the same in a terminal and in Markdown."""
+    bars = {"PyTorch": 1.0, **ratios}
+    return "\n".join(f"{name:<17}{'█' * round(12 * ratio)} {ratio:.2f}" for name, ratio in bars.items())
 
 
 def main() -> None:
@@ -91,10 +107,13 @@ def main() -> None:
 
     peak_gflops = float(subprocess.run([PROGRAMS / "fma_peak"], check=True, stdout=subprocess.PIPE).stdout)
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. FMA peak: {peak_gflops:.0f} GFLOP/s.\n")
-    print("| Workload | PyTorch's mode | PyTorch ms | Kiln ms | Ratio | Spread | PyTorch MB | Kiln MB | Of FMA peak |")
-    print("| --- | --- | --: | --: | --: | --- | --: | --: | --: |", flush=True)
+    print("| Workload | Mode | PyTorch ms | Kiln ms | Ratio | Spread | PyTorch MB | Kiln MB | Of FMA peak | ONNX Runtime |")
+    print("| --- | --- | --: | --: | --: | --- | --: | --: | --: | --: |", flush=True)
+    ratios: dict[str, float] = {}
     for name in args.workloads or WORKLOADS:
-        print(compare(name, args.mode or list(MODES), args.pairs, args.seconds, peak_gflops), flush=True)
+        row, ratios[name] = compare(name, args.mode or list(MODES), args.pairs, args.seconds, peak_gflops)
+        print(row, flush=True)
+    print(f"\n```text\n{chart(ratios)}\n```")
 
 
 if __name__ == "__main__":

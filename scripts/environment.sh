@@ -35,7 +35,10 @@ say "creating $folder with ${manager##*/}; this takes a few minutes, once"
 [[ -L $folder ]] || rm -f "$folder/kiln-stamp"
 rm -rf "$folder"
 # The three managers agree on `create`, but not on how `env create` treats a file's channels.
-mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^ *- *\([^[:space:]#]*\).*/\1/p' "$specification")
-"$manager" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" ||
+listed() { sed -n "/^dependencies:/,\$ s/^$1- \([^[:space:]#:]*\)\( .*\)\?\$/\1/p" "$specification"; }
+mapfile -t packages < <(listed '  ')
+mapfile -t wheels < <(listed '      ')
+"$manager" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" &&
+  { ((${#wheels[@]} == 0)) || "$folder/bin/python" -m pip install --quiet "${wheels[@]}"; } ||
   die "could not create $folder from $specification; the next ./run tries again"
 stamp >"$folder/kiln-stamp"

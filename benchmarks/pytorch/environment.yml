@@ -8,5 +8,7 @@ dependencies:
   - pytorch-cpu=2.14.1
   - numpy=2.5.4
   - safetensors=0.7.0
-  - onnx=1.22.0
-  - onnxruntime=1.30.0=*_cpu
+  - pip
+  - pip:  # conda-forge has no recent build of these that goes with this PyTorch.
+      - onnx==1.24.0
+      - onnxruntime==1.32.0

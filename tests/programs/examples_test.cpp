@@ -29,7 +29,8 @@ class Examples : public ::testing::Test {
   }
 
   std::string train(const std::string& example, int epochs) const {
-    return output_of({example, "--data", folder.path(), "--out", folder.path(example), "--epochs", std::to_string(epochs)});
+    return output_of(
+        {example, "--data", folder.path(), "--out", folder.path(example), "--epochs", std::to_string(epochs)});
   }
 
   void expect_to_learn_and_quantize(const std::string& example, int epochs) const {
@@ -69,12 +70,18 @@ TEST_F(Examples, FineTuneAndServe) {
               ContainsRegex("test accuracy [01]\\.[0-9]{4}\n$"));
   EXPECT_THAT(folder.read("tuned/classes.txt"), testing::StartsWith("ankle boot\nbag\n"));
 
-  std::vector<std::string> serve{"serve", folder.path("png/bag/8.png"), "--size=32", "--clients=2", "--requests=6",
-                                 "--weights=" + folder.path("tuned/model.safetensors")};
+  std::vector<std::string> serve{"serve",        folder.path("png/bag/8.png"),
+                                 "--size=32",    "--clients=2",
+                                 "--requests=6", "--weights=" + folder.path("tuned/model.safetensors")};
   for (int quantized = 0; quantized < 2; ++quantized) {
     EXPECT_THAT(output_of(serve), ContainsRegex("8.png: class [0-9], .*latency p50 [0-9.]+ ms, p90"));
     serve.emplace_back("--int8");
   }
+}
+
+TEST_F(Examples, Tutorial) {
+  const std::string output = output_of({"/usr/bin/env", "--chdir", folder.path(), KILN_BIN_DIR "/tutorial"});
+  EXPECT_GT(number_after("test accuracy ", output), 0.95);
 }
 
 TEST_F(Examples, CustomOperatorPassesAndFailsWhenBroken) {

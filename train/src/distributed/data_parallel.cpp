@@ -1,6 +1,7 @@
 #include <kiln/distributed.h>
 #include <kiln/nn/normalization.h>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "backward_listener.h"

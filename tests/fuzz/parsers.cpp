@@ -1,0 +1,82 @@
+// A libFuzzer target for each parser of files. scripts/fuzz.sh builds and runs it.
+
+#include <kiln/data/formats.h>
+#include <kiln/error.h>
+#include <kiln/image.h>
+#include <kiln/ops.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <map>
+
+#include "../train/image_files.h"
+#include "idx_files.h"
+#include "safetensors.h"
+
+namespace {
+
+using namespace kiln;
+using namespace std::string_literals;
+
+// Small limits keep runs quick, and let the fuzzer's own limit catch an allocation that escapes them.
+constexpr data::ReadOptions kSmall{.max_bytes = 1 << 20};
+
+void read_pictures(const std::string& path) {
+  for (const ImageMode mode : {ImageMode::Unchanged, ImageMode::Gray, ImageMode::RGBA}) {
+    read_image(path, {.mode = mode, .apply_exif_orientation = true, .max_pixels = 1 << 16}).contiguous();
+  }
+}
+
+const std::map<std::string, void (*)(const std::string&)> kParsers{
+    {"safetensors", [](const std::string& path) { safetensors::read(path); }},
+    {"idx", [](const std::string& path) { data::read_idx(path, kSmall); }},
+    {"npy", [](const std::string& path) { data::read_npy(path, kSmall); }},
+    {"cifar",
+     [](const std::string& path) {
+       (std::ifstream(path, std::ios::ate).tellg() % 2 == 0 ? data::read_cifar100 : data::read_cifar10)(path, kSmall);
+     }},
+    {"image", read_pictures}};
+
+void write_seeds() {
+  const std::string exif = "\xff\xe1\0\x1c"s + "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0"s;
+  const std::string header = "{'descr': '<f2', 'fortran_order': False, 'shape': (2, 3), }\n";
+  const std::string files[] = {
+      idx_header(0x0b, {2, 3}) + std::string(12, 1),
+      "\x93NUMPY\x01\0"s + static_cast<char>(header.size()) + '\0' + header + std::string(12, 1),
+      std::string(3073, 1),
+      std::string(3074, 1),
+      PngFile{.rows = {{1, 2}}}.bytes(),
+      PngFile{.colour = PngFile::Palette, .chunks = png_chunk("PLTE", "abcdef"), .rows = {{0, 1}}}.bytes(),
+      PngFile{.colour = PngFile::GrayAlpha, .depth = 16, .rows = {{1, 2, 3, 4, 5, 6, 7, 8}}}.bytes(),
+      JpegFile().bytes().insert(2, exif),
+      JpegFile{.left = {1, 2, 3, 4}, .progressive = true}.bytes()};
+  for (size_t i = 0; i < std::size(files); ++i) {
+    const std::string name = "seed" + std::to_string(i);
+    std::ofstream(name, std::ios::binary) << files[i];
+    write_gzipped(name + ".gz", files[i]);
+  }
+  safetensors::write({{"a", Array::empty({2, 0})}, {"b", Array::empty({2}, DType::Int64)}}, "seed", {{"key", "value"}});
+}
+
+}  // namespace
+
+// The working folder is the corpus.
+extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
+  write_seeds();
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
+  static const auto parse = kParsers.at(std::getenv("PARSER"));
+  static const int file = memfd_create("input", 0);
+  if (ftruncate(file, 0) != 0 || pwrite(file, bytes, size, 0) != static_cast<ssize_t>(size)) std::abort();
+  try {
+    parse("/proc/self/fd/" + std::to_string(file));
+  } catch (const Error& error) {
+    // The one right way to refuse a file.
+    if (*error.what() == '\0') std::abort();
+  }
+  return 0;
+}
