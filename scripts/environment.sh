@@ -39,6 +39,6 @@ listed() { sed -n "/^dependencies:/,\$ s/^$1- \([^[:space:]#:]*\)\( .*\)\?\$/\1/
 mapfile -t packages < <(listed '  ')
 mapfile -t wheels < <(listed '      ')
 "$manager" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "${packages[@]}" &&
-  { ((${#wheels[@]} == 0)) || "$folder/bin/python" -m pip install --quiet "${wheels[@]}"; } ||
+  { ((${#wheels[@]} == 0)) || "$folder/bin/python" -m pip install --quiet --root-user-action=ignore "${wheels[@]}"; } ||
   die "could not create $folder from $specification; the next ./run tries again"
 stamp >"$folder/kiln-stamp"

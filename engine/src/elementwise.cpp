@@ -69,6 +69,10 @@ void cover(const Loops& loops, size_t count, int64_t grain, FunctionRef<void(con
 }  // namespace
 
 void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
+  cover(merge_axes(operands), operands.size(), kGrain, body);
+}
+
+void for_each_long_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
   constexpr int64_t kShort = 4;
   constexpr int64_t kPiece = 512;
   Loops loops = merge_axes(operands);

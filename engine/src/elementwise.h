@@ -22,6 +22,8 @@ struct Run {
 /// Covers `shape` with runs that are as long as the strides allow, in the memory order of the first operand, on all
 /// threads. The other operands broadcast to its shape.
 void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body);
+/// The same, but where those runs would be short, it goes across them. Then even a dense first operand has a step.
+void for_each_long_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body);
 
 namespace detail {
 
@@ -49,7 +51,7 @@ void map(const Array& out, const Function& function, const Arrays&... inputs) {
   static_assert(sizeof...(In) == sizeof...(Arrays) && sizeof...(In) < kMostOperands);
   [&](const In*... in) {
     Out* result = out.write<Out>();
-    for_each_run(std::array{&out, &inputs...}, [&](const Run& run) {
+    for_each_long_run(std::array{&out, &inputs...}, [&](const Run& run) {
       detail::map_run(run, function, std::index_sequence_for<In...>(), result, in...);
     });
   }(inputs.template read<In>()...);

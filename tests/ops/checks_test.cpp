@@ -70,7 +70,7 @@ TEST(ReferenceCheck, GivesBothValuesAndTheirPlace) {
 TEST(ReferenceCheck, UpdatesRunningStatisticsOnce) {
   const Checking checking({.reference = true});
   const Tensor running_mean = zeros({1});
-  batch_norm(full({4, 1}, 10.0), running_mean, ones({1}), {}, {}, {.training = true});
+  batch_norm(tensor({{7.0}, {13.0}}), running_mean, ones({1}), {}, {}, {.training = true});
   EXPECT_FLOAT_EQ(running_mean.item(), 1);
 }
 

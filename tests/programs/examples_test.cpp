@@ -54,7 +54,7 @@ TEST_F(Examples, ExplainThemselves) {
 }
 
 TEST_F(Examples, AlexNet) { expect_to_learn_and_quantize("alexnet", 6); }
-TEST_F(Examples, SmallResNet) { expect_to_learn_and_quantize("small_resnet", 6); }
+TEST_F(Examples, SmallResNet) { expect_to_learn_and_quantize("small_resnet", 12); }
 TEST_F(Examples, VisionTransformer) { expect_to_learn_and_quantize("vision_transformer", 8); }
 
 TEST_F(Examples, Autoencoder) {

@@ -61,7 +61,7 @@ void run_pointwise(const profile::Label& label, Loop loop, const Array& out, std
   const auto out_size = static_cast<int64_t>(size_of(out.dtype));
 
   const profile::Span span(label, out.shape);
-  for_each_run(std::span(operands).first(inputs.size() + 1), [&](const Run& run) {
+  for_each_long_run(std::span(operands).first(inputs.size() + 1), [&](const Run& run) {
     std::array<Stage, kMostOperands> stages;
     std::array<const void*, kMostOperands> in{};
     for (int64_t done = 0; done < run.length; done += kStaged) {
