@@ -7,10 +7,12 @@ import statistics
 import time
 import warnings
 
-import onnxruntime
 import torch
 from bench import WARM_UP, make_batch
 from workloads import WORKLOADS
+
+# isort: split
+import onnxruntime  # Last, or it would load the system's C++ library, which may be too old for PyTorch.
 
 
 def main() -> None:
