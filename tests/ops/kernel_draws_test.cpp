@@ -126,6 +126,17 @@ TEST(Convolution, WinogradKeepsValuesThatAreNotFiniteInTheirWindows) {
   }
 }
 
+TEST(Convolution, FewOutputChannelsKeepValuesThatAreNotFiniteInTheirWindows) {
+  for (const float value : {0.0F, kNan, kInfinity}) {
+    for (const int64_t outputs : {1, 2, 6}) {
+      const Tensor x = randn({2, 1, 28, 28});
+      x[1][0][9][13].fill_(value);
+      expect_as_in_float64([](const Tensors& in) { return tanh(conv2d(in[0], in[1], {}, {.padding = 2})); },
+                           {x, randn({outputs, 1, 5, 5}, {.requires_grad = true}) / 5});
+    }
+  }
+}
+
 TEST(Convolution, StridedOneByOneCountsEveryPixel) {
   const Tensor weight = ones({8, 4, 1, 1}, {.requires_grad = true});
   sum(conv2d(ones({32, 4, 32, 32}), weight, {}, {.stride = 2})).backward();
@@ -175,6 +186,18 @@ TEST(PoolingDraws, AnyRankAndOptions) {
   });
 }
 
+TEST(PoolingDraws, WindowsThatTileTheInput) {
+  for_each_seed(30, [] {
+    const int64_t rank = between(1, 3);
+    const Shape kernel = several(rank, {1, 2, 2, 3});
+    Shape shape{between(1, 3), pick({1, 6, 16, 19})};
+    for (const int64_t side : kernel) shape.push_back(side * between(1, 5));
+    expect_as_in_float64(
+        [&](const Tensors& x) { return std::array{avg_pool1d, avg_pool2d, avg_pool3d}.at(rank - 1)(x[0], kernel, {}); },
+        {argument(shape)});
+  });
+}
+
 TEST(LrnDraws, AnySizeAndPower) {
   for_each_seed(40, [] {
     const int64_t size = pick({1, 2, 3, 4, 5, 5, 40});
@@ -183,6 +206,11 @@ TEST(LrnDraws, AnySizeAndPower) {
     expect_as_in_float64([&](const Tensors& x) { return local_response_norm(3 * x[0], size, options); },
                          {argument({between(1, 3), pick({1, 3, 16, 37}), between(1, 7), between(1, 7)})});
   });
+}
+
+TEST(Activations, TanhIsRightToSixDigits) {
+  const Tensor x = cat({randn({20000}) * 4, randn({1000}) * 1e-4});
+  EXPECT_TRUE(allclose(tanh(x).to(DType::Float64), tanh(x.to(DType::Float64)), {.rtol = 1e-6, .atol = 0}));
 }
 
 TEST(Activations, AgreeOnEveryMagnitudeFusedOrNot) {

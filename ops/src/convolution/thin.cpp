@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "convolution/kernels.h"
+#include "convolution/neighbours.h"
 #include "derived.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
@@ -72,12 +73,14 @@ Buffer by_output(const ConvGeometry& g, const Array& weight) {
   return result;
 }
 
-void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight, const PixelWriter& y) {
+void correlate(const Neighbours& neighbours, const PixelReader& x, const Array& weight, const PixelWriter& y) {
+  const ConvGeometry& g = neighbours.joint();
+  const int64_t joined = neighbours.count();
   const Bands bands(g, Bands::cached_rows(g));
   const int64_t depth = g.in_channels * g.taps();
   const int64_t panel = gemm::panel_width();
-  const auto panels = derived::get_if(g.inference, {weight}, cache::Signature(), [&] {
-    const Buffer ordered = by_output(g, weight);
+  const auto panels = derived::get_if(g.inference, {weight}, cache::Signature(joined, g.stride[2]), [&] {
+    const Buffer ordered = by_output(g, neighbours.joint_weights(weight));
     Buffer packed = Buffer::floats(depth * round_up(g.out_channels, panel));
     for (int64_t first = 0; first < g.out_channels; first += panel) {
       gemm::transpose(ordered.data<float>() + (first * depth), depth, std::min(panel, g.out_channels - first), depth,
@@ -93,7 +96,7 @@ void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight,
     const Buffer input = bands.input_buffer();
     bands.cover(begin, end, x, input.data<float>(), [&](int64_t first, int64_t rows) {
       Lookahead next = gemm::lookahead(rows * g.out[2] * depth * g.out_channels);
-      y.look_ahead(first + (rows * g.out[2]), rows * g.out[2], next);
+      y.look_ahead(joined * (first + (rows * g.out[2])), joined * rows * g.out[2], next);
       gemm::multiply({.rows = rows * g.out[2],
                       .columns = g.out_channels,
                       .depth = bands.run,
@@ -108,7 +111,7 @@ void correlate(const ConvGeometry& g, const PixelReader& x, const Array& weight,
                       .a_segment = bands.pitch,
                       .b_segment = bands.run * panel,
                       .lookahead = &next});
-      y.written(part, first, rows * g.out[2]);
+      y.written(part, joined * first, joined * rows * g.out[2]);
     });
   });
 }
@@ -166,7 +169,9 @@ void scatter(const ConvGeometry& g, const PixelReader& dy, const Array& weight, 
   });
 }
 
-Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelReader& dy) {
+Array weight_gradient(const Neighbours& neighbours, const PixelReader& x, const PixelReader& dy) {
+  const ConvGeometry& g = neighbours.joint();
+  const int64_t joined = neighbours.count();
   const Bands bands(g, Bands::cached_rows(g));
   const Partition partition = bands.partition();
   const int64_t size = g.in_channels * g.taps();
@@ -184,14 +189,14 @@ Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelRe
     float* sum = sums.zeroed(part);
     bands.cover(begin, end, x, input.data<float>(), [&](int64_t first, int64_t rows) {
       Lookahead next = gemm::lookahead(rows * g.out[2] * size * g.out_channels);
-      dy.look_ahead(first + (rows * g.out[2]), rows * g.out[2], next);
+      dy.look_ahead(joined * (first + (rows * g.out[2])), joined * rows * g.out[2], next);
       gemm::multiply({.rows = size,
                       .columns = g.out_channels,
                       .depth = g.out[2],
                       .a = input.data<float>(),
                       .a_rows = {.table = taps.data()},
                       .a_step = bands.patch(0, 1),
-                      .b = dy.read(first, rows * g.out[2], scratch.data<float>()),
+                      .b = dy.read(joined * first, joined * rows * g.out[2], scratch.data<float>()),
                       .b_step = g.out_channels,
                       .c = sum,
                       .c_rows = {g.out_channels},
@@ -204,13 +209,13 @@ Array weight_gradient(const ConvGeometry& g, const PixelReader& x, const PixelRe
   });
   Array dw = Array::empty(g.weight_shape());
   gemm::transpose(sums.total(), g.out_channels, size, g.out_channels, dw.write<float>(), size);
-  return dw;
+  return neighbours.single_gradient(dw);
 }
 
 const char* name_of(const ConvGeometry& g) { return g.transposed ? "deconvolution" : "convolution"; }
 
-Array run(const ConvGeometry& g, const PixelReader& x, const Array& weight, PixelWriter y) {
-  g.transposed ? scatter(g.adjoint(), x, weight, y) : correlate(g, x, weight, y);
+Array run(const ConvGeometry& g, const Array& x, const PixelReader& reader, const Array& weight, PixelWriter y) {
+  g.transposed ? scatter(g.adjoint(), reader, weight, y) : correlate(Neighbours(g, x), reader, weight, y);
   return std::move(y).finish();
 }
 
@@ -218,7 +223,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const PixelReader reader(x);
   const profile::Span span({name_of(g), "forward", "kiln:thin"}, x.shape, g.flops());
-  return run(g, reader, weight, {Array::channels_last(g.output_shape()), bias, epilogue});
+  return run(g, x, reader, weight, {Array::channels_last(g.output_shape()), bias, epilogue});
 }
 
 Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
@@ -227,12 +232,12 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   if (x.defined()) {
     const PixelReader reader(x);
     const profile::Span span({name_of(g), "backward weights", "kiln:thin"}, x.shape, g.flops());
-    result.weight =
-        g.transposed ? weight_gradient(g.adjoint(), upstream, reader) : weight_gradient(g, reader, upstream);
+    result.weight = g.transposed ? weight_gradient(Neighbours(g.adjoint()), upstream, reader)
+                                 : weight_gradient(Neighbours(g), reader, upstream);
   }
   if (weight.defined()) {
     const profile::Span span({name_of(g), "backward data", "kiln:thin"}, g.input_shape(), g.flops());
-    result.input = run(g.adjoint(), upstream, weight, fusion::gradient_writer(g.input_shape(), x));
+    result.input = run(g.adjoint(), dy, upstream, weight, fusion::gradient_writer(g.input_shape(), x));
   }
   return result;
 }

@@ -34,64 +34,122 @@ struct Columns {
   }
 };
 
+/// A tile of c, in registers.
+template <int Height, class Panel>
+struct Tile {
+  using Values = Panel::Values;
+
+  HWY_INLINE Tile(const Product& p, int64_t steps)
+      : ahead(p.lookahead == nullptr ? Lookahead::Stretch{reinterpret_cast<const char*>(&p), 0}
+                                     : p.lookahead->take(steps)) {
+    KILN_UNROLL
+    for (auto& row : sums) {
+      KILN_UNROLL
+      for (Values& sum : row) sum = hn::Zero(Panel::kTag);
+    }
+  }
+
+  /// One step along the depth: `left(row)` times a row of b.
+  template <class Left>
+  HWY_INLINE void add(const Left& left, const Panel& columns, const float* b) {
+    __builtin_prefetch(ahead.from, 0, 2);
+    ahead.from += ahead.stride;
+    Values right[Panel::kVectors];
+    KILN_UNROLL
+    for (int v = 0; v < Panel::kVectors; ++v) right[v] = columns.load(v, b);
+    KILN_UNROLL
+    for (int row = 0; row < Height; ++row) {
+      const Values value = hn::Set(Panel::kTag, left(row));
+      KILN_UNROLL
+      for (int v = 0; v < Panel::kVectors; ++v) sums[row][v] = hn::MulAdd(value, right[v], sums[row][v]);
+    }
+  }
+
+  HWY_INLINE void write(int row, const Panel& columns, bool accumulate, float* c) const {
+    KILN_UNROLL
+    for (int v = 0; v < Panel::kVectors; ++v) {
+      columns.store(v, accumulate ? hn::Add(sums[row][v], columns.load(v, c)) : sums[row][v], c);
+    }
+  }
+
+  Lookahead::Stretch ahead;
+  Values sums[Height][Panel::kVectors];
+};
+
+/// Whole tiles of a product without tables or segments. At a small depth, the bookkeeping for those costs a fifth.
+template <int Height, class Panel>
+HWY_NOINLINE void multiply_plain(const Product& p, Panel columns, int64_t first, int64_t tiles) {
+  const int64_t a_pitch = p.a_rows.pitch;
+  const int64_t a_step = p.a_step;
+  const int64_t b_step = p.b_step;
+  for (; tiles > 0; --tiles, first += Height) {
+    Tile<Height, Panel> tile(p, p.depth);
+    const float* a = p.a + (first * a_pitch);
+    const float* b = columns.b;
+#pragma GCC unroll 2
+    for (int64_t left = p.depth; left > 0; --left, a += a_step, b += b_step) {
+      tile.add([&](int row) HWY_ATTR { return a[row * a_pitch]; }, columns, b);
+    }
+    const int64_t c_pitch = p.c_rows.pitch;
+    const bool accumulate = p.accumulate;
+    float* c = columns.c + (first * c_pitch);
+    KILN_UNROLL
+    for (int row = 0; row < Height; ++row, c += c_pitch) tile.write(row, columns, accumulate, c);
+  }
+}
+
 /// `count` rows from `first`. If that is fewer than `Height`, the last is worked out again and dropped.
 template <int Height, class Panel>
-HWY_INLINE void multiply_tile(const Product& p, Panel columns, int64_t first, int64_t count) {
-  using Values = Panel::Values;
-  constexpr int Vectors = Panel::kVectors;
-  auto [ahead, stride] = p.lookahead == nullptr ? Lookahead::Stretch{reinterpret_cast<const char*>(&p), 0}
-                                                : p.lookahead->take(p.segments * p.depth);
+HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t first, int64_t count) {
+  Tile<Height, Panel> tile(p, p.segments * p.depth);
   const float* a[Height];
-  Values sums[Height][Vectors];
-  KILN_UNROLL
-  for (int row = 0; row < Height; ++row) {
-    a[row] = p.a + p.a_rows[first + std::min<int64_t>(row, count - 1)];
+  if (count == Height && p.a_rows.table != nullptr) {
     KILN_UNROLL
-    for (Values& sum : sums[row]) sum = hn::Zero(Panel::kTag);
+    for (int row = 0; row < Height; ++row) a[row] = p.a + p.a_rows.table[first + row];
+  } else {
+    KILN_UNROLL
+    for (int row = 0; row < Height; ++row) a[row] = p.a + p.a_rows[first + std::min<int64_t>(row, count - 1)];
   }
   const int64_t a_step = p.a_step;
   const int64_t b_step = p.b_step;
-  for (int64_t segment = 0; segment < p.segments; ++segment) {
-    const float* b = columns.b + (segment * p.b_segment);
-    int64_t at = segment * p.a_segment;
-#pragma GCC unroll 2
-    for (int64_t left = p.depth; left > 0; --left, at += a_step, b += b_step) {
-      __builtin_prefetch(ahead, 0, 2);
-      ahead += stride;
-      Values right[Vectors];
-      KILN_UNROLL
-      for (int v = 0; v < Vectors; ++v) right[v] = columns.load(v, b);
-      KILN_UNROLL
-      for (int row = 0; row < Height; ++row) {
-        const Values value = hn::Set(Panel::kTag, a[row][at]);
-        KILN_UNROLL
-        for (int v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(value, right[v], sums[row][v]);
-      }
-    }
+  const float* b = columns.b;
+  int64_t at = 0;
+  for (int64_t segments = p.depth > 0 ? p.segments : 0; segments > 0; --segments) {
+    int64_t left = p.depth;
+    do {
+      tile.add([&](int row) HWY_ATTR { return a[row][at]; }, columns, b);
+      at += a_step;
+      b += b_step;
+    } while (--left > 0);
+    at += p.a_segment - (p.depth * a_step);
+    b += p.b_segment - (p.depth * b_step);
   }
+  const gemm::Rows c_rows = p.c_rows;
+  const bool accumulate = p.accumulate;
   KILN_UNROLL
   for (int row = 0; row < Height; ++row) {
     if (row >= count) break;
-    float* c = columns.c + p.c_rows[first + row];
-    KILN_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      columns.store(v, p.accumulate ? hn::Add(sums[row][v], columns.load(v, c)) : sums[row][v], c);
-    }
+    tile.write(row, columns, accumulate, columns.c + c_rows[first + row]);
   }
 }
 
 template <int Vectors, class Last, class Tag = Floats>
-HWY_NOINLINE void multiply_panel(const Product& product, Columns<Vectors, Last, Tag> columns, int64_t first,
-                                 int64_t end) {
+HWY_NOINLINE void multiply_panel(const Product& p, Columns<Vectors, Last, Tag> columns, int64_t first, int64_t end) {
   // Twelve sums fill AVX2's registers, and eight hide the latency of two multipliers.
   constexpr int kTall = Vectors == 2 ? 6 : 8;
   constexpr int kShort = 4;
-  const Product p = product;
+  if (p.segments == 1 && p.a_rows.table == nullptr && p.c_rows.table == nullptr) {
+    const int64_t rest = (end - first) % kTall;
+    // Two short tiles are better than a tall one and a nearly empty one.
+    const int64_t tiles = ((end - first) / kTall) - (rest > 0 && kTall + rest <= 2 * kShort && end - first > kTall);
+    multiply_plain<kTall>(p, columns, first, tiles);
+    first += tiles * kTall;
+  }
   while (first < end) {
     const int64_t left = end - first;
     const bool tall = left > kShort && (left > 2 * kShort || left <= kTall);
     const int64_t count = std::min<int64_t>(left, tall ? kTall : kShort);
-    tall ? multiply_tile<kTall>(p, columns, first, count) : multiply_tile<kShort>(p, columns, first, count);
+    tall ? multiply_any<kTall>(p, columns, first, count) : multiply_any<kShort>(p, columns, first, count);
     first += count;
   }
 }
@@ -124,36 +182,50 @@ void multiply_kernel(const Product& p) {
   }
 }
 
-void transpose_kernel(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
-                      int64_t to_pitch) {
-  const hn::FixedTag<float, 4> four;
-  const hn::FixedTag<double, 2> pairs;
+/// Transposes the squares of `Side` that fit, and leaves the edges to smaller ones.
+template <int64_t Side>
+void transpose_squares(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+                       int64_t to_pitch) {
+  const hn::FixedTag<float, Side> tag;
   constexpr int64_t kBand = 16;  // A cache line of the result.
-  const int64_t whole_rows = rows / 4 * 4;
-  const int64_t whole_columns = columns / 4 * 4;
+  const int64_t whole_rows = rows / Side * Side;
+  const int64_t whole_columns = columns / Side * Side;
   for (int64_t band = 0; band < whole_rows; band += kBand) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      for (int64_t row = band; row < std::min(band + kBand, whole_rows); row += 4) {
-        const auto in = [&](int64_t i) HWY_ATTR { return hn::LoadU(four, from + ((row + i) * from_pitch) + column); };
-        const auto out = [&](int64_t i, auto value) HWY_ATTR {
-          hn::StoreU(hn::BitCast(four, value), four, to + ((column + i) * to_pitch) + row);
-        };
-        const auto low_top = hn::BitCast(pairs, hn::InterleaveLower(four, in(0), in(1)));
-        const auto high_top = hn::BitCast(pairs, hn::InterleaveUpper(four, in(0), in(1)));
-        const auto low_bottom = hn::BitCast(pairs, hn::InterleaveLower(four, in(2), in(3)));
-        const auto high_bottom = hn::BitCast(pairs, hn::InterleaveUpper(four, in(2), in(3)));
-        out(0, hn::InterleaveLower(pairs, low_top, low_bottom));
-        out(1, hn::InterleaveUpper(pairs, low_top, low_bottom));
-        out(2, hn::InterleaveLower(pairs, high_top, high_bottom));
-        out(3, hn::InterleaveUpper(pairs, high_top, high_bottom));
+    for (int64_t column = 0; column < whole_columns; column += Side) {
+      for (int64_t row = band; row < std::min(band + kBand, whole_rows); row += Side) {
+        hn::Vec<decltype(tag)> square[Side];
+        KILN_UNROLL
+        for (int64_t i = 0; i < Side; ++i) square[i] = hn::LoadU(tag, from + ((row + i) * from_pitch) + column);
+        // Each riffle of the two halves moves one bit of an element's row into its column.
+        if constexpr (Side > 1) {
+          KILN_UNROLL
+          for (int64_t round = 1; round < Side; round *= 2) {
+            hn::Vec<decltype(tag)> next[Side];
+            KILN_UNROLL
+            for (int64_t i = 0; i < Side / 2; ++i) {
+              next[2 * i] = hn::InterleaveWholeLower(tag, square[i], square[i + (Side / 2)]);
+              next[(2 * i) + 1] = hn::InterleaveWholeUpper(tag, square[i], square[i + (Side / 2)]);
+            }
+            KILN_UNROLL
+            for (int64_t i = 0; i < Side; ++i) square[i] = next[i];
+          }
+        }
+        KILN_UNROLL
+        for (int64_t i = 0; i < Side; ++i) hn::StoreU(square[i], tag, to + ((column + i) * to_pitch) + row);
       }
     }
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      to[(column * to_pitch) + row] = from[(row * from_pitch) + column];
-    }
+  if constexpr (Side > 1) {
+    transpose_squares<Side / 4>(from + whole_columns, from_pitch, whole_rows, columns - whole_columns,
+                                to + (whole_columns * to_pitch), to_pitch);
+    transpose_squares<Side / 4>(from + (whole_rows * from_pitch), from_pitch, rows - whole_rows, columns,
+                                to + whole_rows, to_pitch);
   }
+}
+
+void transpose_kernel(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
+                      int64_t to_pitch) {
+  transpose_squares<kLanes >= 16 ? 16 : (kLanes >= 4 ? 4 : 1)>(from, from_pitch, rows, columns, to, to_pitch);
 }
 
 int64_t lanes_kernel() { return kLanes; }

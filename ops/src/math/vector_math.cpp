@@ -7,15 +7,12 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include "kernels/vectors-inl.h"
 #include "math/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
 
 // Highway's functions are defined only where the result is finite.
 
@@ -32,16 +29,33 @@ HWY_INLINE Vector full_log(Vector x) {
   return hn::IfThenElse(hn::Le(x, zero), at_or_below_zero, hn::IfThenElse(hn::IsFinite(x), hn::Log(d, x), x));
 }
 
-template <Vector (*Function)(Vector)>
-void transform(float* out, const float* in, int64_t count) {
-  const Floats d;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(Function(hn::LoadU(d, in + i)), d, out + i);
-  const auto rest = static_cast<size_t>(count - i);
-  if (rest > 0) hn::StoreN(Function(hn::LoadN(d, in + i, rest)), d, out + i, rest);
+/// A ratio of two polynomials, fitted for a relative error of 3e-7. From 9 on, tanh is 1 in float32.
+HWY_INLINE Vector full_tanh(Vector x) {
+  x = Bounds{splat(-9), splat(9)}.clamp(x);
+  const Vector square = hn::Mul(x, x);
+  const auto polynomial = [&](float a, float b, float c, float d) HWY_ATTR {
+    const Vector high = hn::MulAdd(hn::MulAdd(splat(d), square, splat(c)), square, splat(b));
+    return hn::MulAdd(hn::MulAdd(high, square, splat(a)), square, splat(1));
+  };
+  const Vector above = polynomial(0.134158598F, 0.00353707899F, 2.12993915e-5F, 1.4333034e-8F);
+  const Vector below = polynomial(0.467491861F, 0.0260344927F, 0.000335377309F, 8.17189223e-7F);
+  const Vector ratio = Bounds{splat(-1), splat(1)}.clamp(hn::Div(hn::Mul(x, above), below));
+  return hn::IfThenElse(hn::Eq(square, splat(81)), hn::CopySign(splat(1), x), ratio);
 }
 
+template <Vector (*Function)(Vector)>
+void transform(float* out, const float* in, int64_t count) {
+  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR { lanes.store(Function(lanes.load(in + i)), out + i); });
+}
+
+void tanh_gradients(float* out, const float* y, const float* dy, int64_t count) {
+  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR {
+    const Vector value = lanes.load(streamed(y + i));
+    lanes.store(hn::Mul(lanes.load(streamed(dy + i)), hn::NegMulAdd(value, value, splat(1))), out + i);
+  });
+}
+
+void tanh_floats(float* out, const float* in, int64_t count) { transform<full_tanh>(out, in, count); }
 void exp_floats(float* out, const float* in, int64_t count) { transform<full_exp>(out, in, count); }
 void log_floats(float* out, const float* in, int64_t count) { transform<full_log>(out, in, count); }
 
@@ -54,9 +68,15 @@ namespace kiln {
 
 HWY_EXPORT(exp_floats);
 HWY_EXPORT(log_floats);
+HWY_EXPORT(tanh_floats);
+HWY_EXPORT(tanh_gradients);
 
 void vector_exp(float* out, const float* in, int64_t count) { KILN_SIMD(exp_floats)(out, in, count); }
 void vector_log(float* out, const float* in, int64_t count) { KILN_SIMD(log_floats)(out, in, count); }
+void vector_tanh(float* out, const float* in, int64_t count) { KILN_SIMD(tanh_floats)(out, in, count); }
+void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count) {
+  KILN_SIMD(tanh_gradients)(out, y, dy, count);
+}
 
 }  // namespace kiln
 #endif

@@ -7,5 +7,8 @@ namespace kiln {
 
 void vector_exp(float* out, const float* in, int64_t count);
 void vector_log(float* out, const float* in, int64_t count);
+void vector_tanh(float* out, const float* in, int64_t count);
+/// From tanh's result `y`.
+void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count);
 
 }  // namespace kiln

@@ -32,6 +32,40 @@ void average_row(pooling::RowOfTaps row, const float* from, float* to) {
   });
 }
 
+// Where windows of `side` pixels tile a row, no table is needed along it. With few channels, tables cost the most.
+
+void average_tiles(pooling::RowOfTaps row, int64_t side, const float* from, float* to) {
+  const int64_t channels = row.channels;
+  const int64_t length = std::ssize(*row.along) * channels;
+  const Vector share = splat(row.outer.front().share / static_cast<float>(side));
+  for_each_vector(channels, [&](auto lanes, int64_t c) HWY_ATTR {
+    for (int64_t at = 0; at < length; at += channels) {
+      Vector sum = splat(0);
+      for (const pooling::Tap& a : row.outer) {
+        const float* tile = from + a.offset + (at * side) + c;
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < side; ++i) sum = hn::Add(sum, lanes.load(tile + (i * channels)));
+      }
+      lanes.store(hn::Mul(sum, share), to + at + c);
+    }
+  });
+}
+
+void fill_tiles(pooling::RowOfTaps row, int64_t side, const float* from, float* to) {
+  const int64_t channels = row.channels;
+  const int64_t length = std::ssize(*row.along) / side * channels;
+  const Vector share = splat(row.outer.front().share / static_cast<float>(side));
+  const float* source = from + row.outer.front().offset;
+  for_each_vector(channels, [&](auto lanes, int64_t c) HWY_ATTR {
+    float* out = to + c;
+    for (int64_t at = 0; at < length; at += channels) {
+      const Vector value = hn::Mul(lanes.load(source + at + c), share);
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < side; ++i, out += channels) lanes.store(value, out);
+    }
+  });
+}
+
 }  // namespace kiln::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -39,17 +73,31 @@ HWY_AFTER_NAMESPACE();
 namespace kiln {
 
 HWY_EXPORT(average_row);
+HWY_EXPORT(average_tiles);
+HWY_EXPORT(fill_tiles);
 
 namespace pooling {
 namespace {
+
+/// Whether every input pixel is in exactly one window.
+bool is_tiled(const PoolGeometry& g) {
+  const Triple covered{g.out[0] * g.kernel[0], g.out[1] * g.kernel[1], g.out[2] * g.kernel[2]};
+  return g.kernel == g.stride && g.padding == Triple{} && covered == g.in;
+}
 
 Array spread(const PoolGeometry& g, bool backward, const Array& source) {
   const auto* from = source.read<float>();
   const profile::Span span({"pooling", backward ? "backward" : "forward", "kiln:average"}, source.shape);
   Array result = Array::channels_last(backward ? g.input_shape() : g.output_shape());
   auto* to = result.write<float>();
-  const auto kernel = KILN_SIMD(average_row);
-  for_each_row(g, backward, [&](const RowOfTaps& row) { kernel(row, from + row.image, to + row.start); });
+  if (is_tiled(g)) {
+    const auto kernel = backward ? KILN_SIMD(fill_tiles) : KILN_SIMD(average_tiles);
+    for_each_row(g, backward,
+                 [&](const RowOfTaps& row) { kernel(row, g.kernel[2], from + row.image, to + row.start); });
+  } else {
+    const auto kernel = KILN_SIMD(average_row);
+    for_each_row(g, backward, [&](const RowOfTaps& row) { kernel(row, from + row.image, to + row.start); });
+  }
   return result;
 }
 
