@@ -45,8 +45,8 @@ TEST(KilnBench, PrintsOneLineAndTrainsAsOneProcessDoes) {
 TEST(FashionMnist, ResumesOnAnotherNumberOfRanks) {
   const ScratchFolder folder;
   write_fashion_files(folder);
-  const std::vector<std::string> words{"fashion_mnist", "--data", folder.path(), "--out", folder.path("run"),
-                                       "--epochs",      "8",      "--resume"};
+  const std::vector<std::string> words{"fashion_mnist",    "--data",   folder.path(), "--out",
+                                       folder.path("run"), "--epochs", "8",           "--resume"};
   const Outcome killed = run_program(words, {.kill_at = "epoch 3/8  2/3"});
   ASSERT_EQ(killed.status, -1) << killed.err;
   const Outcome resumed = launch(3, words);

@@ -12,8 +12,8 @@ nn::Sequential network(uint64_t seed, bool normalized = true) {
   manual_seed(seed);
   nn::Sequential layers{nn::Conv2d(3, 16, 3, {.padding = 1}), nn::Tanh(), nn::Conv2d(16, 32, 3, {.bias = false})};
   if (normalized) layers.push_back(nn::BatchNorm2d(32));
-  return std::move(layers) + nn::Sequential{nn::SiLU(), nn::Conv2d(32, 24, 3, {.stride = 2}), nn::Flatten(),
-                                            nn::Linear(96, 5)};
+  return std::move(layers) +
+         nn::Sequential{nn::SiLU(), nn::Conv2d(32, 24, 3, {.stride = 2}), nn::Flatten(), nn::Linear(96, 5)};
 }
 
 data::TensorDataset samples(int64_t count) {
