@@ -38,7 +38,8 @@ double microseconds(FunctionRef<void()> call, double seconds) {
   int64_t calls = 1;
   while (time(calls) < kBatchSeconds) calls *= 2;
   std::vector<double> batches;
-  for (double spent = 0; batches.empty() || spent < seconds; spent += batches.back()) batches.push_back(time(calls));
+  double spent = 0;
+  while (batches.empty() || spent < seconds) spent += batches.emplace_back(time(calls));
   std::ranges::sort(batches);
   return 1e6 * batches[batches.size() / 2] / static_cast<double>(calls);
 }

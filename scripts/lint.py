@@ -48,7 +48,7 @@ def clang_tidy() -> Command:
 
 def tidy(file: Path) -> list[str]:
     # A file that is not compiled borrows a neighbour's flags, which may not show it Kiln's headers.
-    includes = [f"--extra-arg=-I{folder}" for folder in ROOT.glob("*/include")]
+    includes = [f"--extra-arg=-I{folder}" for folder in ROOT.glob("[!.]*/include")]
     return run([*clang_tidy(), "-p", BUILD, *includes, file])
 
 

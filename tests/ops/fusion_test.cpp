@@ -13,7 +13,7 @@ class RandomGraph {
 
   Tensors inputs(int64_t side) const {
     const auto weight = [&](int64_t inputs, int64_t size) {
-      return (randn({channels_, inputs, size, size}) / (size * std::sqrt(inputs))).requires_grad_();
+      return (randn({channels_, inputs, size, size}) / std::sqrt(size * size * inputs)).requires_grad_();
     };
     return {randn({3, channels_, side, side}, {.requires_grad = true}),
             weight(channels_, 3),

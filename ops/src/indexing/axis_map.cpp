@@ -46,7 +46,7 @@ void AxisMap::mix(const T* in, T* out, int64_t inner, int64_t begin, int64_t end
       for (bool is_first = true; term != last; ++term, is_first = false) {
         const T* from = in + (term->source * inner);
         const auto weight = static_cast<T>(term->weight);
-        if (is_first) {
+        if (is_first) {  // NOLINT(bugprone-branch-clone): the check does not look inside OpenMP's loops.
 #pragma omp simd
           for (int64_t i = 0; i < inner; ++i) to[i] = weight * from[i];
         } else {

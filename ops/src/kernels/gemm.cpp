@@ -147,6 +147,7 @@ HWY_NOINLINE void multiply_panel(const Product& p, Columns<Vectors, Last, Tag> c
   }
   while (first < end) {
     const int64_t left = end - first;
+    // NOLINTNEXTLINE(misc-redundant-expression): only for some tile sizes.
     const bool tall = left > kShort && (left > 2 * kShort || left <= kTall);
     const int64_t count = std::min<int64_t>(left, tall ? kTall : kShort);
     tall ? multiply_any<kTall>(p, columns, first, count) : multiply_any<kShort>(p, columns, first, count);

@@ -89,7 +89,10 @@ class PReLU : public Module {
  public:
   explicit PReLU(int64_t num_parameters = 1, const PReluOptions& options = {});
   PReLU(PReLU&&) = default;
-  PReLU& operator=(PReLU&& other) noexcept { return assign(*this, other); }
+  PReLU& operator=(PReLU&& other) noexcept {
+    assign(*this, other);
+    return *this;
+  }
   Tensor forward(Tensor input) override;
 
   Tensor& weight;

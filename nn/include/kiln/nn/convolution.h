@@ -27,7 +27,10 @@ class Conv : public Quantizable {
  public:
   Conv(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size, const ConvOptions& options = {});
   Conv(Conv&&) = default;
-  Conv& operator=(Conv&& other) noexcept { return assign(*this, other, &Conv::options_); }
+  Conv& operator=(Conv&& other) noexcept {
+    assign(*this, other, &Conv::options_);
+    return *this;
+  }
   Tensor forward(Tensor input) override;
   const kiln::ConvOptions& options() const { return options_; }
 
@@ -41,7 +44,10 @@ class ConvTranspose : public Module {
   ConvTranspose(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size,
                 const ConvTransposeOptions& options = {});
   ConvTranspose(ConvTranspose&&) = default;
-  ConvTranspose& operator=(ConvTranspose&& other) noexcept { return assign(*this, other, &ConvTranspose::options_); }
+  ConvTranspose& operator=(ConvTranspose&& other) noexcept {
+    assign(*this, other, &ConvTranspose::options_);
+    return *this;
+  }
   Tensor forward(Tensor input) override;
   const kiln::ConvTransposeOptions& options() const { return options_; }
 

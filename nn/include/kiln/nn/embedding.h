@@ -10,7 +10,10 @@ class Embedding : public Module {
   /// The row `padding_idx` starts as zeros.
   Embedding(int64_t num_embeddings, int64_t embedding_dim, const EmbeddingOptions& options = {});
   Embedding(Embedding&&) = default;
-  Embedding& operator=(Embedding&& other) noexcept { return assign(*this, other, &Embedding::options_); }
+  Embedding& operator=(Embedding&& other) noexcept {
+    assign(*this, other, &Embedding::options_);
+    return *this;
+  }
   Tensor forward(Tensor input) override;
 
   Tensor& weight;

@@ -12,7 +12,10 @@ class Linear : public Quantizable {
  public:
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
   Linear(Linear&&) = default;
-  Linear& operator=(Linear&& other) noexcept { return assign(*this, other); }
+  Linear& operator=(Linear&& other) noexcept {
+    assign(*this, other);
+    return *this;
+  }
   Tensor forward(Tensor input) override;
 };
 

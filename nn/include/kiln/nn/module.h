@@ -109,10 +109,9 @@ class Module {
 
   /// The move assignment of a layer, which C++ does not generate for a class with references.
   template <class Layer, class... Members>
-  static Layer& assign(Layer& self, Layer& other, Members Layer::*... members) noexcept {
+  static void assign(Layer& self, Layer& other, Members Layer::*... members) noexcept {
     ((self.*members = other.*members), ...);
     self.Module::operator=(std::move(other));
-    return self;
   }
 
   /// Applies the shape limit to one call. An `operator()` of the user's own starts with

@@ -20,7 +20,8 @@ class BatchNorm : public Module {
   explicit BatchNorm(int64_t num_features, const BatchNormOptions& options = {});
   BatchNorm(BatchNorm&&) = default;
   BatchNorm& operator=(BatchNorm&& other) noexcept {
-    return assign(*this, other, &BatchNorm::options_, &BatchNorm::sum_over_ranks_);
+    assign(*this, other, &BatchNorm::options_, &BatchNorm::sum_over_ranks_);
+    return *this;
   }
   Tensor forward(Tensor input) override;
   const BatchNormOptions& options() const { return options_; }
@@ -54,7 +55,8 @@ class LayerNorm : public Module {
   explicit LayerNorm(const IntOrList& normalized_shape, const LayerNormOptions& options = {});
   LayerNorm(LayerNorm&&) = default;
   LayerNorm& operator=(LayerNorm&& other) noexcept {
-    return assign(*this, other, &LayerNorm::normalized_shape_, &LayerNorm::eps_);
+    assign(*this, other, &LayerNorm::normalized_shape_, &LayerNorm::eps_);
+    return *this;
   }
   Tensor forward(Tensor input) override;
 
@@ -77,7 +79,8 @@ class GroupNorm : public Module {
   GroupNorm(int64_t num_groups, int64_t num_channels, const GroupNormOptions& options = {});
   GroupNorm(GroupNorm&&) = default;
   GroupNorm& operator=(GroupNorm&& other) noexcept {
-    return assign(*this, other, &GroupNorm::num_groups_, &GroupNorm::eps_);
+    assign(*this, other, &GroupNorm::num_groups_, &GroupNorm::eps_);
+    return *this;
   }
   Tensor forward(Tensor input) override;
 
