@@ -55,5 +55,5 @@ endfunction()
 
 # Lets a test or benchmark include the private headers too.
 add_library(kiln_internals INTERFACE)
-target_link_libraries(kiln_internals INTERFACE spdlog::spdlog DNNL::dnnl ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+target_link_libraries(kiln_internals INTERFACE spdlog::spdlog DNNL::dnnl Eigen3::Eigen ZLIB::ZLIB PNG::PNG JPEG::JPEG)
 target_include_directories(kiln_internals INTERFACE $<TARGET_PROPERTY:kiln_train,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -129,7 +129,7 @@ TEST(Npy, ReadsTheHeadersOfOtherWriters) {
   const ScratchFolder folder;
   const auto read = [&](const std::string& bytes) { return data::read_npy(folder.write("a.npy", bytes)); };
   const Tensor expected = arange(1, 7).reshape({2, 3});
-  for (const char version : {1, 2, 3}) {
+  for (const char version : {'\1', '\2', '\3'}) {
     for (const std::string& header : {npy_header("|u1", "(2, 3)"), npy_header("u1", "(2L, 3L)"),
                                       R"({"shape":(2,3,),"fortran_order":False,"descr":"<u1"})"s,
                                       " {\r\n\t'descr' : '=u1' , 'fortran_order' : False , 'shape' : ( 2 , 3 ) }"s}) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "state_reader.h"
 
@@ -18,7 +19,7 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, ReduceLROnPlateauOpti
   require(options_.patience >= 0 && options_.cooldown >= 0,
           "ReduceLROnPlateau: patience and cooldown must be at least 0, but are {} and {}", options_.patience,
           options_.cooldown);
-  progress_.best = options_.mode == "min" ? INFINITY : -INFINITY;
+  progress_.best = (options_.mode == "min" ? 1 : -1) * std::numeric_limits<double>::infinity();
 }
 
 bool ReduceLROnPlateau::is_better(double metric) const {
