@@ -42,6 +42,7 @@ void add_to_grad(Node& node, Array gradient) {
   } else {
     node.grad = wrap(owned(std::move(gradient)));
   }
+  if (checks().nan) NanCheck::check_state("adding up gradients", array_of("backward", node.grad));
 }
 
 /// Undoes the broadcasting and type promotion that an operator applied to an input.

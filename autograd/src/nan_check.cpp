@@ -45,6 +45,11 @@ void NanCheck::check_result(std::string_view op, const Array& result) const {
        found_ == nullptr ? "Its inputs were finite" : fmt::format("Its input {} already held {}", found_in_, found_));
 }
 
+void NanCheck::check_state(std::string_view what, const Array& values) {
+  if (const char* made = worst_value(values))
+    fail("KILN_CHECK=nan: {} made {} in a tensor of shape {}", what, made, values.shape);
+}
+
 void NanCheck::check_gradients(std::string_view op, const std::vector<Array>& gradients) const {
   for (size_t i = 0; i < gradients.size(); ++i) {
     const char* made = worst_value(gradients[i]);

@@ -17,6 +17,9 @@ class NanCheck {
   /// The same for the gradients of a node's inputs. The only input noted is the gradient that the node was given.
   void check_gradients(std::string_view op, const std::vector<Array>& gradients) const;
 
+  /// For what no operator makes, such as a sum of gradients.
+  static void check_state(std::string_view what, const Array& values);
+
  private:
   const char* found_ = nullptr;  ///< What the input `found_in_` holds, if it is not finite.
   size_t found_in_ = 0;

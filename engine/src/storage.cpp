@@ -4,6 +4,17 @@
 #include "pending.h"
 
 namespace kiln {
+namespace {
+
+/// A computation that failed when a write to its inputs made it run. The error belongs to whoever reads its result.
+struct Failure final : Pending {
+  std::vector<const Array*> inputs() const override { return {}; }
+  Array run(bool /*last_use*/) const override { std::rethrow_exception(error); }
+
+  std::exception_ptr error = std::current_exception();
+};
+
+}  // namespace
 
 Storage::Storage(size_t bytes) : bytes_(bytes) {}
 
@@ -62,7 +73,13 @@ void Storage::begin_write() {
   }
   // Newest first: the end of a chain can then run all of it in one pass.
   for (auto reader = readers.rbegin(); reader != readers.rend(); ++reader) {
-    if (const auto storage = reader->lock(); storage && storage.get() != this && storage->pending()) storage->read();
+    const auto storage = reader->lock();
+    if (!storage || storage.get() == this || !storage->pending()) continue;
+    try {
+      storage->read();
+    } catch (const std::exception&) {
+      storage->restate(std::make_shared<Failure>());
+    }
   }
   const std::scoped_lock lock(mutex_);
   readers_.clear();

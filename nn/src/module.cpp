@@ -11,6 +11,15 @@
 namespace kiln::nn {
 namespace {
 
+/// Counts the calls of modules that are under way on this thread.
+struct CallDepth : Scoped {
+  CallDepth() { ++calls; }
+  ~CallDepth() { --calls; }
+  static bool is_outermost() { return calls == 1; }
+
+  static inline thread_local int calls = 0;
+};
+
 template <class T>
 std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named) {
   std::vector<T> values;
@@ -54,7 +63,11 @@ Module& Module::operator=(Module&& other) noexcept {
 
 Tensor Module::operator()(Tensor input) {
   const CallScope scope(*this, {&input});
+  const CallDepth depth;
   Tensor output = forward(std::move(input));
+  // A pending result holds the last layer's input, and a model's results are often collected.
+  if (CallDepth::is_outermost() && !children_.empty() && output.defined() && !output.requires_grad())
+    output.materialize();
   CallObserver::notify(*this, output);
   return output;
 }

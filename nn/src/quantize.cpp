@@ -67,6 +67,15 @@ Replacement quantized(const std::string& name, Quantizable& layer, double least,
           tensor(static_cast<float>(input_scale)), tensor(static_cast<int64_t>(std::round(-least / input_scale)))};
 }
 
+fusion::Grid checked_grid(const Tensor& input_scale, const Tensor& input_zero_point) {
+  const auto scale = input_scale.item<float>();
+  const auto zero_point = input_zero_point.item<int64_t>();
+  require(std::isnormal(scale) && scale > 0 && zero_point >= 0 && zero_point <= kLargestInput,
+          "an int8 layer needs a positive input_scale and an input_zero_point from 0 to 255, but they are {} and {}",
+          scale, zero_point);
+  return {scale, static_cast<int32_t>(zero_point)};
+}
+
 void freeze(Module& model) {
   model.eval();
   model.zero_grad();
@@ -129,12 +138,7 @@ void Quantizable::observe(const Tensor& input) const {
 }
 
 quantized::Layer int8_layer(const Quantizable& layer) {
-  const auto scale = layer.input_scale.item<float>();
-  const auto zero_point = layer.input_zero_point.item<int64_t>();
-  require(std::isnormal(scale) && scale > 0 && zero_point >= 0 && zero_point <= kLargestInput,
-          "an int8 layer needs a positive input_scale and an input_zero_point from 0 to 255, but they are {} and {}",
-          scale, zero_point);
-  return {layer.weight, layer.weight_scale, layer.bias, {scale, static_cast<int32_t>(zero_point)}};
+  return {layer.weight, layer.weight_scale, layer.bias, checked_grid(layer.input_scale, layer.input_zero_point)};
 }
 
 void quantize(Module& model, FunctionRef<void()> calibrate, const QuantizeOptions& options) {
@@ -164,7 +168,14 @@ void quantize(Module& model, const std::vector<Tensor>& batches, const QuantizeO
 void load_quantized(Module& model, const StateDict& state) {
   std::vector<Replacement> replacements;
   for (const auto& [name, layer] : layers_of(model)) {
-    if (!state.contains(name.empty() ? "weight_scale" : name + ".weight_scale")) continue;
+    const std::string prefix = name.empty() ? "" : name + ".";
+    if (!state.contains(prefix + "weight_scale")) continue;
+    // Missing and misshapen entries are for load_state_dict to list.
+    const auto scale = state.find(prefix + "input_scale");
+    const auto zero_point = state.find(prefix + "input_zero_point");
+    if (scale != state.end() && zero_point != state.end() && scale->second.dim() + zero_point->second.dim() == 0) {
+      checked_grid(scale->second, zero_point->second);
+    }
     replacements.push_back({layer, empty(layer->weight.shape(), {.dtype = DType::Int8}), empty({layer->weight.size(0)}),
                             empty({}), empty({}, {.dtype = DType::Int64})});
   }

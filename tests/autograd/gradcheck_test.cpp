@@ -177,5 +177,16 @@ TEST_F(Gradcheck, ChecksAModulesParametersAndLeavesNoTrace) {
   EXPECT_VALUES(module.gain.grad(), 4, 5);
 }
 
+TEST_F(Gradcheck, FindsOneWrongElementAmongMoreThanItSamples) {
+  for (const int64_t wrong : {0, 1234, 4999}) {
+    const Tensor factors = ones({5000});
+    factors[wrong].fill_(0.99);
+    const GradcheckResult result =
+        gradcheck([&](const Tensor& x) { return square(scaled_gradient(x, factors)); }, {rand({5000}) + 1});
+    EXPECT_FALSE(result);
+    EXPECT_EQ(result.index, Shape{wrong});
+  }
+}
+
 }  // namespace
 }  // namespace kiln

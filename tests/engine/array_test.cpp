@@ -242,5 +242,19 @@ TEST(Packed, APaddedLayoutIsOnlyEverACopy) {
   EXPECT_EQ(packed_layout(array), nullptr);
 }
 
+TEST(Storage, AFailedComputationBlocksNoWriteToItsInputs) {
+  struct Failing final : Pending {
+    explicit Failing(Array given) : input(std::move(given)) {}
+    std::vector<const Array*> inputs() const override { return {&input}; }
+    Array run(bool /*last_use*/) const override { throw Error("out of memory"); }
+    Array input;
+  };
+  const Array input = counting({2});
+  const Array result = deferred({2}, {1}, std::make_shared<Failing>(input));
+  input.write<float>()[0] = 7;
+  EXPECT_EQ(input.read<float>()[0], 7);
+  EXPECT_ERROR("out of memory", result.materialize());
+}
+
 }  // namespace
 }  // namespace kiln

@@ -106,5 +106,32 @@ TEST_F(Quantize, RefusesToTrain) {
   EXPECT_ERROR("an int8 layer has no gradient", sum(model(x.requires_grad_())).backward());
 }
 
+TEST_F(Quantize, ALayerWithACoarseGridLeavesItsInputToOtherReaders) {
+  struct SharedHead : nn::Module {
+    nn::Linear& body = add("body", nn::Linear(8, 8));
+    nn::Linear& head = add("head", nn::Linear(8, 8));
+
+    Tensor forward(Tensor input) override {
+      const Tensor features = body(input);
+      const Tensor small = head(features);
+      return features + 0 * (small + head(input * 500));
+    }
+  } shared;
+  const Tensor input = randn({16, 8});
+  const Tensor expected = shared(input).clone();
+  nn::quantize(shared, {input});
+  EXPECT_LT(relative_error(shared(input), expected), 0.04);
+}
+
+TEST_F(Quantize, AFileWithABadScaleChangesNothing) {
+  nn::Linear saved(4, 2);
+  nn::quantize(saved, {randn({3, 4})});
+  StateDict state = saved.state_dict();
+  state["input_scale"] = zeros({});
+  nn::Linear layer(4, 2);
+  EXPECT_ERROR("positive input_scale", nn::load_quantized(layer, state));
+  EXPECT_EQ(layer.weight.dtype(), DType::Float32);
+}
+
 }  // namespace
 }  // namespace kiln

@@ -116,5 +116,15 @@ TEST_F(Serving, ThreadsShareAModelWhileSizesChange) {
   EXPECT_EQ(model.shapes_held(), 2);
 }
 
+TEST_F(Serving, AResultHoldsNoActivations) {
+  const NoGradGuard no_grad;
+  nn::Sequential network{nn::Conv2d(3, 64, 3), nn::ReLU(), nn::Conv2d(64, 1, 1)};
+  const Tensor images = ones({4, 3, 34, 34});
+  network(images).materialize();
+  const size_t before = pool::stats().used_bytes;
+  const Tensor result = network(images);
+  EXPECT_LE(pool::stats().used_bytes - before, 2 * sizeof(float) * result.numel());
+}
+
 }  // namespace
 }  // namespace kiln

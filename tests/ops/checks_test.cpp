@@ -86,5 +86,11 @@ TEST(GuardZones, NoticeAWriteOnEitherSide) {
   EXPECT_EQ(GuardZones::broken(), before + 2);
 }
 
+TEST(NanCheck, SeesASumOfGradients) {
+  const Checking checking({.nan = true});
+  const Tensor x = zeros({1}, {.requires_grad = true});
+  EXPECT_ERROR("adding up gradients made infinity", (sum(x * 3e38) + sum(x * 3e38)).backward());
+}
+
 }  // namespace
 }  // namespace kiln::draws

@@ -107,5 +107,54 @@ TEST(EigenViews, ShareTheirMemory) {
   EXPECT_ERROR("at most 2 dimensions, but has shape [1, 1, 1]", as_eigen(cube));
 }
 
+TEST(CrossEntropy, IgnoredRowsGetNoGradientFromAnInfiniteScale) {
+  const Tensor logits = randn({2, 2}, {.requires_grad = true});
+  const Tensor labels = tensor({-100, -100});
+  (cross_entropy(logits, labels, {.reduction = "sum"}) / sum(labels != -100)).backward();
+  EXPECT_VALUES(logits.grad(), 0, 0, 0, 0);
+}
+
+TEST(AveragePooling, LargeWindowsDoNotDrift) {
+  for (const Shape& shape : {Shape{1, 16, 300, 300}, Shape{1, 3, 300, 300}, Shape{1, 16, 1, 90000}}) {
+    EXPECT_NEAR(amax(adaptive_avg_pool2d(full(shape, 0.1), 1)).item(), 0.1, 2e-6) << shape;
+  }
+}
+
+TEST(EmptyTensors, MayLackChannelsOrPixelsWherePyTorchAllows) {
+  EXPECT_EQ(adaptive_avg_pool2d(ones({2, 0, 8, 8}), 2).shape(), Shape({2, 0, 2, 2}));
+  const Tensor weight = ones({5, 3, 1, 1}, {.requires_grad = true});
+  const Tensor y = conv2d(ones({0, 3, 0, 4}, {.requires_grad = true}), weight, {}, {.padding = 1});
+  EXPECT_EQ(y.shape(), Shape({0, 5, 2, 6}));
+  sum(y).backward();
+  EXPECT_EQ(sum(abs(weight.grad())).item(), 0);
+}
+
+TEST(Activations, ResultsMayBeWrittenToWherePyTorchSavesTheInput) {
+  const auto gradient_of = [](const std::function<Tensor(Tensor)>& activation) {
+    const Tensor x = tensor({{-1.0}, {2.0}}).requires_grad_();
+    Tensor y = activation(linear(x, ones({1, 1})));
+    y += 10;
+    sum(y).backward();
+    return x.grad();
+  };
+  EXPECT_VALUES(gradient_of([](Tensor x) { return leaky_relu(std::move(x)); }), 0.01, 1);
+  EXPECT_VALUES(gradient_of([](Tensor x) { return elu(std::move(x)); }), 0.3678794, 1);
+  EXPECT_VALUES(gradient_of(relu6), 0, 1);
+}
+
+TEST(BatchNorm, InEvalModeTheGradientIgnoresTheInput) {
+  const Tensor x = tensor({{1.0F}, {INFINITY}}).requires_grad_();
+  sum(batch_norm(x, zeros({1}), ones({1}))).backward();
+  EXPECT_VALUES(x.grad(), 0.999995, 0.999995);
+}
+
+TEST(Pow, HalvesAreRoots) {
+  EXPECT_VALUES(pow(tensor({-INFINITY, 4.0F}), 0.5), NAN, 2);
+  EXPECT_VALUES(pow(tensor({-INFINITY, 4.0F}), -0.5), NAN, 0.5);
+  const Tensor x = tensor({4.0}).requires_grad_();
+  (pow(x, 0.5) + pow(x, -0.5)).backward();
+  EXPECT_VALUES(x.grad(), 0.25 - 0.0625);
+}
+
 }  // namespace
 }  // namespace kiln

@@ -65,7 +65,7 @@ class Tensor {
   std::span<const T> data() const& {
     return {static_cast<const T*>(memory(dtype_of<T>(), false)), static_cast<size_t>(numel())};
   }
-  /// The same, for writing. Autograd does not see these writes.
+  /// The same, for writing. To autograd the call is one write, and it sees no later ones.
   template <Element T = float>
   std::span<T> mutable_data() const& {
     return {static_cast<T*>(memory(dtype_of<T>(), true)), static_cast<size_t>(numel())};

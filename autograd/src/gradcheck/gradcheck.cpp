@@ -58,7 +58,8 @@ class Judge {
     cancelled_scale_ = 0.1 * (largest < 1e-6 * narrow_scale ? 1 : largest);
   }
 
-  /// All elements of a small variable. Of a large one a sample, with the largest and the least precise gradient.
+  /// All elements of a small variable. Of a large one a sample, with the largest, the least precise and the most
+  /// suspect gradient.
   std::set<int64_t> choose_elements(size_t variable, Generator& random) const {
     const Values& narrow = narrow_[variable];
     const Values& wide = wide_[variable];
@@ -73,6 +74,7 @@ class Judge {
     for (size_t i = 0; i < gaps.size(); ++i) gaps[i] = Finding{narrow[i], wide[i], 1}.excess();
     chosen.insert(std::ranges::max_element(gaps) - gaps.begin());
     chosen.insert(std::ranges::max_element(wide, {}, [](double value) { return std::abs(value); }) - wide.begin());
+    if (std::ssize(chosen) < count) chosen.insert(most_suspect(variable, random));
     return chosen;
   }
 
@@ -109,6 +111,37 @@ class Judge {
   }
 
  private:
+  /// Finds a fault that a sample would miss: moves many elements at once, and keeps the half whose effect the gradient
+  /// predicts worse.
+  int64_t most_suspect(size_t variable, Generator& random) const {
+    const Probe::Variable& subject = probe_->variables()[variable];
+    Values steps;
+    for (const double value : subject.values) {
+      const double size = std::isfinite(value) ? std::max(std::abs(value), subject.typical) : 0;
+      steps.push_back(options_.eps * size * (0.5 + random.uniform()) * (random.below(2) == 0 ? 1 : -1));
+    }
+    const auto miss = [&](size_t begin, size_t end) {
+      Values offsets(steps.size());
+      double predicted = 0;
+      for (size_t i = begin; i < end; ++i) {
+        offsets[i] = steps[i];
+        predicted += steps[i] * wide_[variable][i];
+      }
+      return probe_->change_along(variable, offsets) - predicted;
+    };
+    size_t begin = 0;
+    size_t end = steps.size();
+    double whole = miss(begin, end);
+    while (end - begin > 1) {
+      const size_t middle = (begin + end) / 2;
+      const double first = miss(begin, middle);
+      const bool in_first = std::abs(first) > std::abs(whole - first);
+      (in_first ? end : begin) = middle;
+      whole = in_first ? first : whole - first;
+    }
+    return static_cast<int64_t>(begin);
+  }
+
   Finding compare_formula(const Place& place, const Slope& slope) const {
     const double size = std::abs(slope.central()) + (0.01 * scales_[place.variable]);
     return {wide_[place.variable][place.element], slope.central(), tolerance(size, slope)};

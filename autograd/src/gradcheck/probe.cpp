@@ -101,6 +101,12 @@ void Probe::evaluate(bool in_float64, const Nudge& nudge, Use use) {
     Array seen = scope ? scope->copy_of(impl.array) : impl.array;
     impl.node = make_node("leaf", seen);
     if (i != nudge.variable || nudge.step == 0) continue;
+    if (nudge.offsets != nullptr) {
+      Values steps = *nudge.offsets;
+      for (double& step : steps) step *= nudge.step;
+      add_into(seen, array_from(steps, seen.shape));
+      continue;
+    }
     for (const int64_t position : index_of(nudge.element, seen.shape)) seen = seen.select(0, position);
     *seen.write<double>() += nudge.step;
   }
@@ -179,6 +185,18 @@ Slope Probe::slope(size_t variable, int64_t element, double step) {
     if (!is_zero) slope.noise += kRounding * mean_magnitude(center_[k]) * std::sqrt(moved) / step;
   }
   return slope;
+}
+
+double Probe::change_along(size_t variable, const Values& offsets) {
+  const std::vector<Values> before = outputs_at({variable, 0, -1, &offsets});
+  const std::vector<Values> after = outputs_at({variable, 0, 1, &offsets});
+  double change = 0;
+  for (size_t k = 0; k < before.size(); ++k) {
+    for (size_t i = 0; i < before[k].size(); ++i) {
+      if (before[k][i] != after[k][i]) change += weights_[k][i] * (after[k][i] - before[k][i]) / 2;
+    }
+  }
+  return change;
 }
 
 void Probe::jitter() {

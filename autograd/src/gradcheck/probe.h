@@ -37,6 +37,8 @@ class Probe {
   /// What backward gives for each variable.
   std::vector<Values> gradients(bool in_float64);
   Slope slope(size_t variable, int64_t element, double step);
+  /// Half of the change in the weighted outputs, from `-offsets` to `offsets` around the variable's values.
+  double change_along(size_t variable, const Values& offsets);
   /// Moves every variable a little, off any kink or tie.
   void jitter();
 
@@ -45,6 +47,7 @@ class Probe {
     size_t variable = 0;
     int64_t element = 0;
     double step = 0;
+    const Values* offsets = nullptr;  ///< If given, all elements move, by `step` times these.
   };
   using Use = FunctionRef<void(const std::vector<Tensor>& outputs)>;
 

@@ -5,6 +5,7 @@
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
 #include "kernels/arguments.h"
+#include "pending.h"
 #include "recorder.h"
 #include "reference_check.h"
 
@@ -15,9 +16,37 @@ using autograd::Backward;
 using autograd::Recorder;
 using Kind = Activation::Kind;
 
+/// A copy that is made only if the original is written to.
+struct LazyCopy final : Pending {
+  explicit LazyCopy(Array given) : original(std::move(given)) {}
+
+  std::vector<const Array*> inputs() const override { return {&original}; }
+  Array run(bool /*last_use*/) const override {
+    Array result = Array::strided(original.shape, original.strides, original.dtype);
+    copy(result, original);
+    return result;
+  }
+
+  Array original;
+};
+
+/// Where PyTorch saves the input and Kiln the output, the output may still be written to.
+Array saved_output(const Activation& activation, const Array& y) {
+  const Kind kind = activation.kind;
+  if (kind == Kind::Relu || kind == Kind::Sigmoid || kind == Kind::Tanh) return y;
+  Array result = Array::strided(y.shape, y.strides, y.dtype);
+  result.storage->defer(std::make_shared<LazyCopy>(y));
+  return result;
+}
+
+Array without_copying(const Array& saved) {
+  const auto lazy = pending_as<LazyCopy>(saved);
+  return lazy ? lazy->original : saved;
+}
+
 auto backward_of(const Activation& activation, bool fused) {
   return [activation, fused](Backward& pass) {
-    const Array saved = to_dense(pass.take_saved(0));
+    const Array saved = to_dense(without_copying(pass.take_saved(0)));
     Array dy = to_strides(std::exchange(pass.grad(), {}), saved.strides);
     if (fused && activation.is_clamp()) {
       pass.set(0, fusion::clamp_gradient(activation.clamp(), saved, std::move(dy)));
@@ -47,7 +76,7 @@ Tensor apply(const char* op, Tensor input, const Activation& activation) {
   const bool fused = fusion::can_extend(x, fusion::Stage::Activation);
   Array y = fused ? fusion::extend(x, {.activation = activation}) : reuse(x);
   if (!fused) activate(activation, x, y);
-  if (!keeps_input) record.save({y});
+  if (!keeps_input && record.active()) record.save({saved_output(activation, y)});
   return record.finish(std::move(y), backward_of(activation, fused));
 }
 

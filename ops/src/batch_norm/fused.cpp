@@ -4,6 +4,7 @@
 #include "derived.h"
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
+#include "kernels/scan.h"
 
 namespace kiln::batch_norm_kernels {
 namespace {
@@ -48,6 +49,9 @@ Normalized forward(const Problem& problem) {
 }
 
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
+  // In eval mode the input's factor is 0, which would turn its infinities into NaN.
+  if (!problem.training && !all_finite(problem.x))
+    return kReference.backward(problem, std::move(gradient), needs_input);
   const int64_t channels = problem.channels();
   fusion::NormGradient recipe = fusion::unwrap(std::move(gradient), problem.x, problem.mean);
   channelwise::Sums sums = recipe.sums();

@@ -20,7 +20,7 @@ ConvGeometry checked_geometry(const char* op, int64_t rank, bool transposed, con
           .groups = groups,
           .in_channels = in_channels,
           .out_channels = transposed ? weight[1] * groups : weight[0],
-          .in = per_axis(op, "the input's spatial size", x.slice(2, rank + 2), rank, 1, 1),
+          .in = per_axis(op, "the input's spatial size", x.slice(2, rank + 2), rank, x[0] == 0 ? 0 : 1, 1),
           .kernel = per_axis(op, "the kernel size", weight.slice(2, rank + 2), rank, 1, 1),
           .stride = per_axis(op, "stride", stride, rank, 1, 1),
           .dilation = per_axis(op, "dilation", dilation, rank, 1, 1)};

@@ -2,6 +2,8 @@
 
 #include <kiln/settings.h>
 
+#include <algorithm>
+
 #include "array_math.h"
 #include "fusion/residual.h"
 #include "kernels/arguments.h"
@@ -93,6 +95,18 @@ bool takes_residual(const Array& x, const Array& residual) {
   return can_extend(x, Stage::Residual);
 }
 
+/// A layer that is also called on much larger values has too coarse a grid for other readers of these.
+bool resolves_its_values(const Array& codes) {
+  constexpr int kFewestSteps = 32;
+  uint8_t least = UINT8_MAX;
+  uint8_t most = 0;
+  return std::ranges::any_of(std::span(codes.read<uint8_t>(), codes.numel()), [&](uint8_t code) {
+    least = std::min(least, code);
+    most = std::max(most, code);
+    return most - least >= kFewestSteps;
+  });
+}
+
 }  // namespace
 
 bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input); }
@@ -116,7 +130,7 @@ Codes codes_of(const Array& x, Grid grid) {
   if (const auto pass = pass_of(x); pass && pass->origin() != Origin::Float) {
     const Array result = pass->run_with({.codes = grid}, true);
     if (result.dtype == DType::UInt8) {
-      restate(x, {result, grid});
+      if (resolves_its_values(result)) restate(x, {result, grid});
       return {result, grid};
     }
     x.storage->resolve(*result.storage);

@@ -21,7 +21,7 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
 /// Float unless `x` is pending.
 Origin origin_of(const Array& x);
 /// A dense `x` as bytes, on `grid` unless it already is on another. If an int8 kernel was still to compute `x`, that
-/// writes the bytes itself, and from then on they are its values.
+/// writes the bytes itself, and from then on they are its values, unless they span only a few steps of the grid.
 Codes codes_of(const Array& x, Grid grid);
 
 /// Whether `x` is pending in a pass that has room for `stage`.

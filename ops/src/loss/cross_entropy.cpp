@@ -104,11 +104,15 @@ double total_weight(const CrossEntropyRows& job) {
 }
 
 /// The forward pass leaves the gradient ready, so the usual backward, from a gradient of 1, has nothing to compute.
-void scale_saved_gradient(Backward& pass) {
+void scale_saved_gradient(Backward& pass, int64_t ignore_index) {
   Array gradient = pass.take_saved(0);
   const Array& upstream = pass.grad();
   if (upstream.rank() > 0 || *upstream.read<float>() != 1) {
     Tensor scale = wrap(upstream.rank() > 0 ? upstream.unsqueeze(1) : upstream);
+    // Ignored rows stay zero, even if the scale is not finite.
+    if (const Array& labels = pass.saved(1); labels.defined()) {
+      scale = where(wrap(labels.unsqueeze(1)) != ignore_index, scale, 0);
+    }
     gradient = take(kOp, mul(wrap(std::move(gradient)), std::move(scale)));
   }
   pass.set(0, std::move(gradient));
@@ -135,8 +139,9 @@ Tensor fused(const Tensor& input, const Array& labels, int64_t counted, const Cr
   if (options.reduction == "mean") divisor = weight.defined() ? total_weight(job) : static_cast<double>(counted);
   job.gradient_scale = static_cast<float>(1 / divisor);
   const double total = run_cross_entropy(job);
-  record.save({gradient});
-  return record.finish(losses.defined() ? losses : filled({}, total / divisor), scale_saved_gradient);
+  record.save({gradient, counted < labels.numel() ? labels : Array()});
+  return record.finish(losses.defined() ? losses : filled({}, total / divisor),
+                       [ignored = options.ignore_index](Backward& pass) { scale_saved_gradient(pass, ignored); });
 }
 
 }  // namespace

@@ -73,6 +73,12 @@ constexpr Formula kPow{
 constexpr Formula kSquare{Domain::All,
                           loops<2>([](auto a, auto /*two*/) { return kTimes(a, a); }),
                           {derivative<kFirst>([](auto g, auto a) { return g * (2 * a); })}};
+// As in PyTorch, the powers 0.5 and -0.5 are roots, which are NaN at negative infinity.
+constexpr Formula kRoot{Domain::Floating,
+                        float_loops<2>([](auto a, auto half) { return half > 0 ? std::sqrt(a) : 1 / std::sqrt(a); }),
+                        {derivative<kBoth>([](auto g, auto a, auto half) {
+                          return g * (half * (half > 0 ? 1 / std::sqrt(a) : std::pow(a, half - 1)));
+                        })}};
 constexpr Formula kMaximum{
     Domain::All, loops<2>(kLarger), {derivative<kBoth>(kUnlessLess), derivative<kBoth>(kUnlessGreater)}};
 constexpr Formula kMinimum{
@@ -110,6 +116,7 @@ const Formula& power_formula(const char* op, const Operand& base, const Operand&
   const Tensor& tensor = Terms::tensor_of(base);
   require(!number->is_integer() || number->as<int64_t>() >= 0 || !tensor.defined() || is_floating_point(tensor.dtype()),
           "{}: an integer tensor cannot be raised to the negative integer power {}", op, number->as<int64_t>());
+  if (std::abs(number->as<double>()) == 0.5) return kRoot;
   return number->as<double>() == 2 ? kSquare : kPow;
 }
 

@@ -79,10 +79,10 @@ HWY_EXPORT(fill_tiles);
 namespace pooling {
 namespace {
 
-/// Whether every input pixel is in exactly one window.
+/// Whether every input pixel is in exactly one window, which is small enough for a single sum.
 bool is_tiled(const PoolGeometry& g) {
   const Triple covered{g.out[0] * g.kernel[0], g.out[1] * g.kernel[1], g.out[2] * g.kernel[2]};
-  return g.kernel == g.stride && g.padding == Triple{} && covered == g.in;
+  return g.kernel == g.stride && g.padding == Triple{} && covered == g.in && volume(g.kernel) <= 256;
 }
 
 Array spread(const PoolGeometry& g, bool backward, const Array& source) {

@@ -12,9 +12,20 @@ namespace {
 
 using Kind = PoolGeometry::Kind;
 
+/// A float32 sum of many terms drifts. oneDNN makes one sum of a window, and our kernel one of each of its columns.
+const pooling::Kernel& choose_average(const PoolGeometry& g) {
+  constexpr int64_t kMostTerms = 2048;
+  const auto side = [&](size_t axis) {
+    return std::min(g.in[axis], g.kind == Kind::Adaptive ? (g.in[axis] / g.out[axis]) + 2 : g.kernel[axis]);
+  };
+  if (std::max(side(0) * side(1), side(2)) > kMostTerms) return pooling::kReference;
+  const bool is_short = side(0) * side(1) * side(2) <= kMostTerms;
+  return is_short && pooling::onednn_has(g) && g.channels >= 16 ? pooling::kOneDnn : pooling::kAverage;
+}
+
 const pooling::Kernel& choose(const PoolGeometry& g, const Array& x) {
   if (!is_accelerated(x) || volume(g.out) == 0) return pooling::kReference;
-  if (g.kind != Kind::Max) return pooling::onednn_has(g) && g.channels >= 16 ? pooling::kOneDnn : pooling::kAverage;
+  if (g.kind != Kind::Max) return choose_average(g);
   const bool fits = g.kernel[0] * g.kernel[1] <= pooling::kMostTaps / g.kernel[2];
   if (fits && fusion::affine_recipe(x).epilogue.scale.defined()) return pooling::kFusedMax;
   if (pooling::onednn_has(g) && all_finite(x)) return pooling::kOneDnn;
@@ -94,6 +105,11 @@ Tensor avg_pool(const char* op, int64_t rank, Tensor input, const Shape& kernel,
 }
 
 Tensor adaptive_avg_pool(const char* op, int64_t rank, Tensor input, const Shape& output_size) {
+  if (input.dim() == rank + 2 && input.size(1) == 0) {
+    const Shape sizes = input.shape().slice(2, rank + 2);
+    const Tensor none = adaptive_avg_pool(op, rank, input.reshape(join({0, 1}, sizes)), output_size);
+    return none.reshape(join({input.size(0), 0}, none.shape().slice(2, rank + 2)));
+  }
   return pool(op, rank, std::move(input), [&](PoolGeometry& g) {
     g.out = per_axis(op, "output_size", output_size, rank, 0, 1);
     g.kind = Kind::Adaptive;

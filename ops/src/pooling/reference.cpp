@@ -38,9 +38,13 @@ Result forward(const PoolGeometry& g, const Array& x, bool /*for_backward*/) {
     const auto in = rows_of<T>(x, g.channels);
     auto out = writable_rows_of<T>(result.y, g.channels);
     if (g.kind != PoolGeometry::Kind::Max) {
-      out.setZero();
-      for_each_tap(g,
-                   [&](int64_t pixel, int64_t source, int64_t divisor) { out.row(pixel) += in.row(source) / divisor; });
+      const Array wide = Array::like(result.y, DType::Float64);
+      auto sums = writable_rows_of<double>(wide, g.channels);
+      sums.setZero();
+      for_each_tap(g, [&](int64_t pixel, int64_t source, int64_t divisor) {
+        sums.row(pixel) += in.row(source).template cast<double>() / static_cast<double>(divisor);
+      });
+      out = sums.template cast<T>();
       return;
     }
     result.choices = Array::like(result.y, DType::Int64);
