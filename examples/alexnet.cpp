@@ -12,7 +12,7 @@ namespace {
 
 void train(const FashionFlags& flags) {
   manual_seed(flags.seed);
-  data::DataLoader loader = fashion_train_loader(flags.data);
+  data::DataLoader loader = fashion_train_loader(flags.data, flags.seed);
   data::DataLoader test_loader = fashion_test_loader(flags.data);
   std::filesystem::create_directories(flags.out);
 

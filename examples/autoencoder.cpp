@@ -29,7 +29,7 @@ void test(Autoencoder& model, data::DataLoader& loader, const std::filesystem::p
 
 void train(const FashionFlags& flags) {
   manual_seed(flags.seed);
-  data::DataLoader loader = fashion_train_loader(flags.data);
+  data::DataLoader loader = fashion_train_loader(flags.data, flags.seed);
   data::DataLoader test_loader = fashion_test_loader(flags.data);
   std::filesystem::create_directories(flags.out);
 

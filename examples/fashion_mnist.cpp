@@ -16,7 +16,7 @@ constexpr double kPeakLearningRate = 0.05;
 void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
   distributed::init();
   manual_seed(flags.seed);
-  data::DataLoader loader = fashion_train_loader(flags.data, /*sharded=*/true);
+  data::DataLoader loader = fashion_train_loader(flags.data, flags.seed, /*sharded=*/true);
   data::DataLoader test_loader = fashion_test_loader(flags.data, /*sharded=*/true);
   nn::Sequential model = convnet();
   const distributed::DataParallel parallel(model, loader, {.sync_batch_norm = true});
@@ -26,10 +26,8 @@ void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
   Checkpoint checkpoint;
   checkpoint.track("model", model).track("optimizer", optimizer).track("schedule", schedule).track("loader", loader);
   checkpoint.expect("--epochs", std::to_string(flags.epochs)).expect("--seed", std::to_string(flags.seed));
-  fs::create_directories(flags.out);
   const fs::path checkpoint_path = flags.out / "checkpoint.safetensors";
-  if (resume) checkpoint.load_if_exists(checkpoint_path);
-  checkpoint.save(checkpoint_path);
+  start_or_resume(checkpoint, checkpoint_path, resume);
 
   while (loader.epoch() < flags.epochs) {
     ProgressBar progress = epoch_progress(loader, flags.epochs);

@@ -29,13 +29,14 @@ void save_classes(const std::vector<std::string>& names, const fs::path& path) {
   if (!file.flush()) throw Error("cannot write " + path.string());
 }
 
-// ImageNet's logits for a few images, to compare with another framework's. Loading also checks every name and shape.
+// The untuned logits for a few images, to compare with another framework's. Loading also checks every name and shape.
 void save_logits(const StateDict& pretrained, const data::AnyDataset& dataset, const fs::path& path) {
   const NoGradGuard no_grad;
-  ResNet18 model;
+  const auto head = pretrained.find("fc.weight");
+  ResNet18 model(head == pretrained.end() ? 1000 : head->second.size(0));
   model.load_state_dict(pretrained);
   model.eval();
-  const Tensor images = (*data::DataLoader(dataset, {.batch_size = 16, .num_workers = 0}).begin()).input;
+  const Tensor images = data::DataLoader(dataset, {.batch_size = 16, .seed = 0}).peek().input;
   save({{"images", images}, {"logits", model(images)}}, path);
 }
 
@@ -45,17 +46,20 @@ void train(const Flags& flags) {
 
   // A fifth of the images is held out. Only the others are augmented.
   const data::ImageFolder folder(flags.images, {.image = {.mode = ImageMode::RGB, .apply_exif_orientation = true}});
-  if (folder.size() < 5) throw Error(flags.images.string() + " must hold at least 5 images");
+  if (folder.size() < 5 || folder.classes().size() < 2) {
+    throw Error(flags.images.string() + " must hold at least 5 images, in a subfolder for each of 2 or more classes");
+  }
+  std::printf("%ld images in %zu classes\n", folder.size(), folder.classes().size());
   const std::vector<data::AnyDataset> parts = data::random_split(folder, {0.8, 0.2});
   const data::Transform augment = transforms::Compose({transforms::RandomResizedCrop(flags.size, {.scale = {0.6, 1}}),
                                                        transforms::RandomHorizontalFlip(), imagenet_normalization()});
   const data::AnyDataset held_out = data::Transformed(parts[1], imagenet_preprocessing(flags.size));
   // Batch norm learns badly from a short last batch.
-  data::DataLoader loader(data::Transformed(parts[0], augment),
-                          {.batch_size = std::min<int64_t>(32, parts[0].size()), .shuffle = true, .drop_last = true});
-  data::DataLoader test_loader(held_out, {.batch_size = 32});
+  data::DataLoader loader(
+      data::Transformed(parts[0], augment),
+      {.batch_size = std::min<int64_t>(32, parts[0].size()), .shuffle = true, .drop_last = true, .seed = flags.seed});
+  data::DataLoader test_loader(held_out, {.batch_size = 32, .seed = 0});
   fs::create_directories(flags.out);
-  save_classes(folder.classes(), flags.out / "classes.txt");
   save_logits(pretrained, held_out, flags.out / "before.safetensors");
 
   // The last layer has another shape now, so it alone keeps its random weights.
@@ -69,6 +73,7 @@ void train(const Flags& flags) {
   while (loader.epoch() < flags.epochs) train_epoch(model, loader, optimizer, schedule, flags.epochs);
 
   save_model(model, flags.out);
+  save_classes(folder.classes(), flags.out / "classes.txt");
   std::printf("test accuracy %.4f\n", accuracy(model, test_loader));
 }
 
@@ -84,6 +89,6 @@ int main(int argc, char** argv) {
   command_line.add("--size", flags.size, "The side that images are resized to");
   command_line.add("--lr", flags.lr, "The peak learning rate");
   command_line.add("--seed", flags.seed, "Decides the held-out images and all else that is random");
-  command_line.add("--freeze", flags.freeze, "Train only the last layer");
+  command_line.add("--freeze", flags.freeze, "Train only the last layer; batch norm still adapts its statistics");
   return command_line.run(argc, argv, [&] { train(flags); });
 }

@@ -29,7 +29,7 @@ void compare(const std::string& example, const fs::path& run, const fs::path& da
   data::DataLoader test_loader = fashion_test_loader(data);
   std::printf("float32 test accuracy %.4f\n", accuracy(*model, test_loader));
 
-  data::DataLoader loader = fashion_train_loader(data);
+  data::DataLoader loader = fashion_train_loader(data, /*seed=*/0);
   nn::quantize(*model, [&] {
     for (auto [images, labels] : loader) {
       (*model)(images);

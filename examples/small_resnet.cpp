@@ -19,7 +19,7 @@ void train(const FashionFlags& flags, bool resume) {
       transforms::Compose({transforms::RandomCrop(28, {.padding = 1}), transforms::RandomHorizontalFlip(),
                            transforms::RandomErasing({.p = 0.25, .scale = {0.02, 0.2}}), transforms::ToTensor()});
   data::DataLoader loader(data::Transformed(data::FashionMNIST(flags.data), augment),
-                          {.batch_size = 128, .shuffle = true});
+                          {.batch_size = 128, .shuffle = true, .seed = flags.seed});
   data::DataLoader test_loader = fashion_test_loader(flags.data);
 
   nn::Sequential model = small_resnet();
@@ -32,9 +32,8 @@ void train(const FashionFlags& flags, bool resume) {
   Checkpoint checkpoint;
   checkpoint.track("model", model).track("optimizer", optimizer).track("schedule", schedule).track("loader", loader);
   checkpoint.expect("--epochs", std::to_string(flags.epochs)).expect("--seed", std::to_string(flags.seed));
-  fs::create_directories(flags.out);
   const fs::path checkpoint_path = flags.out / "checkpoint.safetensors";
-  if (resume) checkpoint.load_if_exists(checkpoint_path);
+  start_or_resume(checkpoint, checkpoint_path, resume);
 
   while (loader.epoch() < flags.epochs) {
     ProgressBar progress = epoch_progress(loader, flags.epochs);

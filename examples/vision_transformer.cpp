@@ -28,7 +28,7 @@ void train(const FashionFlags& flags) {
   VisionTransformer model;
   optim::AdamW optimizer = make_optimizer(model);
 
-  data::DataLoader loader = fashion_train_loader(flags.data);
+  data::DataLoader loader = fashion_train_loader(flags.data, flags.seed);
   data::DataLoader test_loader = fashion_test_loader(flags.data);
   optim::OneCycleLR schedule(optimizer, 4e-3, flags.epochs * loader.size(), {.pct_start = 0.15});
   std::filesystem::create_directories(flags.out);

@@ -16,14 +16,14 @@ void FashionFlags::add_to(CommandLine& command_line) {
   command_line.add("--out", out, "The folder for model.safetensors and the other results");
 }
 
-data::DataLoader fashion_train_loader(const std::filesystem::path& folder, bool sharded) {
+data::DataLoader fashion_train_loader(const std::filesystem::path& folder, uint64_t seed, bool sharded) {
   return data::DataLoader(data::Transformed(data::FashionMNIST(folder), transforms::ToTensor()),
-                          {.batch_size = 128, .shuffle = true, .sharded = sharded});
+                          {.batch_size = 128, .shuffle = true, .seed = seed, .sharded = sharded});
 }
 
 data::DataLoader fashion_test_loader(const std::filesystem::path& folder, bool sharded) {
   return data::DataLoader(data::Transformed(data::FashionMNIST(folder, {.train = false}), transforms::ToTensor()),
-                          {.batch_size = 128, .sharded = sharded});
+                          {.batch_size = 128, .seed = 0, .sharded = sharded});
 }
 
 }  // namespace examples

@@ -20,7 +20,7 @@ struct FashionFlags {
 };
 
 /// Shuffled batches of 128, with pixels from 0 to 1.
-kiln::data::DataLoader fashion_train_loader(const std::filesystem::path& folder, bool sharded = false);
+kiln::data::DataLoader fashion_train_loader(const std::filesystem::path& folder, uint64_t seed, bool sharded = false);
 /// The same for the test images, in order.
 kiln::data::DataLoader fashion_test_loader(const std::filesystem::path& folder, bool sharded = false);
 

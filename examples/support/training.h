@@ -2,6 +2,7 @@
 
 #include <kiln/kiln.h>
 
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 
@@ -14,6 +15,19 @@ inline kiln::ProgressBar epoch_progress(const kiln::data::DataLoader& loader, in
   return {title, loader.size(), {.initial = loader.batch()}};
 }
 
+/// Loads the checkpoint if the run resumes. If not, sets it aside, since --resume is easy to forget.
+inline void start_or_resume(const kiln::Checkpoint& checkpoint, const std::filesystem::path& path, bool resume) {
+  std::filesystem::create_directories(path.parent_path());
+  if (resume) {
+    checkpoint.load_if_exists(path);
+  } else if (kiln::distributed::rank() == 0 && std::filesystem::is_regular_file(path)) {
+    const auto previous = std::filesystem::path(path).replace_extension(".previous.safetensors");
+    std::filesystem::rename(path, previous);
+    std::fprintf(stderr, "starting anew; the last run's checkpoint is now %s\n", previous.c_str());
+  }
+  checkpoint.save(path);
+}
+
 /// One epoch of a classifier, with a step of the schedule after each batch.
 inline void train_epoch(kiln::nn::Module& model, kiln::data::DataLoader& loader, kiln::optim::Optimizer& optimizer,
                         kiln::optim::LRScheduler& schedule, int64_t epochs) {
@@ -21,6 +35,7 @@ inline void train_epoch(kiln::nn::Module& model, kiln::data::DataLoader& loader,
   for (auto [images, labels] : loader) {
     optimizer.zero_grad();
     const kiln::Tensor loss = cross_entropy(model(images), labels);
+    if (!std::isfinite(loss.item())) throw kiln::Error("the loss is not finite; try a lower learning rate");
     loss.backward();
     optimizer.step();
     schedule.step();

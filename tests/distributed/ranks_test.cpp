@@ -158,5 +158,12 @@ TEST(Ranks, ShareTheCores) {
   EXPECT_LE(all_reduce(threads), std::max<double>(world_size(), sysconf(_SC_NPROCESSORS_ONLN)));
 }
 
+TEST(RandomSplit, IsTheSameOnRanksWithTheirOwnRandomNumbers) {
+  manual_seed(rank());
+  const auto parts = data::random_split(data::TensorDataset(arange(1000)), {0.5, 0.5});
+  const auto first = parts[0].get(0).input.item<double>();
+  EXPECT_EQ(all_reduce(first, ReduceOp::Min), all_reduce(first, ReduceOp::Max));
+}
+
 }  // namespace
 }  // namespace kiln::distributed

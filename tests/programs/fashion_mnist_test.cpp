@@ -82,5 +82,12 @@ TEST_F(FashionMnist, ExplainsItsFailures) {
   EXPECT_THAT(run_program({"fashion_mnist", "--help"}).out, HasSubstr("--resume"));
 }
 
+TEST_F(FashionMnist, KeepsTheLastCheckpointWhenResumeIsForgotten) {
+  ASSERT_EQ(train("run", {"--epochs", "1"}).status, 0);
+  const std::string trained = folder.read("run/checkpoint.safetensors");
+  EXPECT_THAT(train("run", {"--epochs", "1", "--seed", "1"}).err, HasSubstr("checkpoint.previous.safetensors"));
+  EXPECT_TRUE(folder.read("run/checkpoint.previous.safetensors") == trained);
+}
+
 }  // namespace
 }  // namespace kiln

@@ -68,8 +68,7 @@ TEST(DataLoader, DependsOnTheSeedAlone) {
   EXPECT_NE(first.noise[0], first.noise[1]);
 
   for (const int workers : {1, 4}) {
-    manual_seed(7);
-    DataLoader loader(Generated{23}, {.batch_size = 1 + workers, .shuffle = true, .num_workers = workers});
+    DataLoader loader(Generated{23}, {.batch_size = 1 + workers, .shuffle = true, .num_workers = workers, .seed = 7});
     EXPECT_EQ(one_epoch(loader), first);
     EXPECT_EQ(one_epoch(loader), second);
   }
@@ -158,6 +157,24 @@ TEST(Datasets, SplitAtRandom) {
   EXPECT_NE(targets_of(data::ConcatDataset(parts)), all);
   EXPECT_EQ(data::random_split(Generated{21}, {20, 1})[1].size(), 1);
   EXPECT_ERROR("add up to 21 or fractions that add up to 1, but add up to 20", data::random_split(Generated{21}, {20}));
+}
+
+TEST(DataLoader, DrawsItsOwnSeed) {
+  manual_seed(1);
+  DataLoader first(Generated{23}, {.shuffle = true});
+  DataLoader second(Generated{23}, {.shuffle = true});
+  manual_seed(1);
+  DataLoader again(Generated{23}, {.shuffle = true});
+  const Seen seen = one_epoch(first);
+  EXPECT_NE(one_epoch(second).order, seen.order);
+  EXPECT_EQ(one_epoch(again).order, seen.order);
+}
+
+TEST(DataLoader, PeeksWithoutMovingOn) {
+  DataLoader loader(data::TensorDataset(arange(9)), {.batch_size = 4, .shuffle = true});
+  const Tensor peeked = loader.peek().input;
+  EXPECT_EQ(loader.epoch() + loader.batch(), 0);
+  EXPECT_TRUE(equal((*loader.begin()).input, peeked));
 }
 
 }  // namespace

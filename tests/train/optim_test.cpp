@@ -206,5 +206,26 @@ TEST(OneCycleLR, HasAPeakForEachGroupAndAState) {
   EXPECT_ERROR("beyond", optim::OneCycleLR(optimizer, 1, 1).load_state_dict(at_peak));
 }
 
+TEST(CosineAnnealingLR, AFinishedRunResumesOnALongerCurve) {
+  const Tensor weight = ones({1}, {.requires_grad = true});
+  optim::SGD first({weight}, {.lr = 1});
+  optim::CosineAnnealingLR finished(first, 2);
+  for (int step = 0; step < 2; ++step) finished.step();
+  optim::SGD second({weight}, {.lr = 1});
+  optim::CosineAnnealingLR longer(second, 6);
+  longer.load_state_dict(finished.state_dict());
+  longer.step();
+  EXPECT_NEAR(longer.get_last_lr()[0], 0.5, 1e-12);
+}
+
+TEST(Optimizer, TheNanCheckNamesAStep) {
+  const Tensor weight = ones({1}, {.requires_grad = true});
+  weight.set_grad(zeros({1}));
+  optim::Adam adam({weight}, {.eps = 0});
+  set_checks({.nan = true});
+  EXPECT_ERROR("Adam's step made NaN", adam.step());
+  set_checks({});
+}
+
 }  // namespace
 }  // namespace kiln

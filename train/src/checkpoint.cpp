@@ -131,6 +131,10 @@ void Checkpoint::load(const std::string& path) const {
     for (; loaded < parts_.size(); ++loaded) parts_[loaded].set(states[loaded]);
   } catch (const std::exception& error) {
     for (size_t i = loaded; i-- > 0;) parts_[i].set(before[i]);
+    try {
+      parts_[loaded].set(before[loaded]);  // A user's own part may have changed before it threw.
+    } catch (const std::exception&) {      // NOLINT(bugprone-empty-catch): it takes no state now, as `error` explains.
+    }
     fail("Checkpoint: \"{}\" in {} does not fit, so nothing was loaded. {}", parts_[loaded].name, path, error.what());
   }
 }

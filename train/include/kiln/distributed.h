@@ -53,8 +53,8 @@ class DataParallel : Scoped {
   /// Collective. Copies the parameters and buffers of rank 0 to all, and gives each rank random numbers of its own.
   /// Throws if the ranks built different models.
   explicit DataParallel(nn::Module& model, const DataParallelOptions& options = {});
-  /// Also weighs each rank by its share of the loader's present batch, so that a mean loss has the gradient that it
-  /// would have in one process.
+  /// Also weighs each rank by its share of the loader's present batch, so that a plain mean over samples has the
+  /// gradient that it would have in one process.
   DataParallel(nn::Module& model, const data::DataLoader& loader, const DataParallelOptions& options = {});
   ~DataParallel();
 

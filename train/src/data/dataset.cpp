@@ -1,4 +1,5 @@
 #include <kiln/data/dataset.h>
+#include <kiln/distributed.h>
 #include <kiln/ops/creation.h>
 
 #include <algorithm>
@@ -96,6 +97,8 @@ AnyDataset ConcatDataset(std::vector<AnyDataset> datasets) {
 std::vector<AnyDataset> random_split(const AnyDataset& dataset, const std::vector<Scalar>& lengths) {
   const std::vector<int64_t> sizes = part_sizes(dataset.size(), lengths);
   const Tensor order = randperm(dataset.size());
+  // Ranks have random numbers of their own, and would train on each other's test samples.
+  if (distributed::world_size() > 1) distributed::broadcast(order);
   std::vector<AnyDataset> parts;
   int64_t first = 0;
   for (const int64_t size : sizes) {

@@ -71,7 +71,7 @@ DataLoader::DataLoader(AnyDataset dataset, const LoaderOptions& options) {
   require(options.num_workers >= 0, "DataLoader: num_workers must be at least 0, but is {}", options.num_workers);
   require(options.prefetch_factor >= 1, "DataLoader: prefetch_factor must be positive, but is {}",
           options.prefetch_factor);
-  uint64_t seed = options.seed.value_or(default_generator().seed());
+  uint64_t seed = options.seed ? *options.seed : static_cast<uint64_t>(default_generator().below(INT64_MAX));
   if (options.sharded && distributed::world_size() > 1) {
     distributed::job::Agreement(
         fmt::format("a new DataLoader of {} samples, with batch_size {}, shuffle {} and drop_last {}", samples,
@@ -111,6 +111,11 @@ double DataLoader::share() const {
 DataLoader::Iterator DataLoader::begin() {
   require(!state().looping, "DataLoader: a loop over it is already running; a nested loop needs a loader of its own");
   return Iterator(std::make_unique<Pass>(state_));
+}
+
+Sample DataLoader::peek() const {
+  require(batch() < size(), "DataLoader: the epoch has no batch left");
+  return Epoch(state().source, epoch()).batch(batch());
 }
 
 void DataLoader::seek(int64_t epoch, int64_t batch) {

@@ -76,7 +76,11 @@ CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, int64_t T_max, const 
 void CosineAnnealingLR::apply(ParamGroup& group, double base_lr, int64_t step) const {
   if (step == 0) return;
   double& lr = group["lr"];
-  // No factor leads up from the bottom of the curve.
+  // No factor leads up from the bottom of the curve, where a finished run that resumes with a longer T_max also is.
+  if (lr == eta_min_) {
+    lr = std::lerp(eta_min_, base_lr, cosine(step, period_));
+    return;
+  }
   const bool leaves_bottom = (step - 1) % period_ == 0 && (step - 1) / period_ % 2 == 1;
   lr = leaves_bottom ? lr + ((base_lr - eta_min_) * (1 - cosine(1, period_)))
                      : eta_min_ + ((lr - eta_min_) * cosine(step, period_) / cosine(step - 1, period_));

@@ -1,8 +1,10 @@
 #include <kiln/autograd.h>
+#include <kiln/checks.h>
 #include <kiln/optim/optimizer.h>
 
 #include <unordered_set>
 
+#include "nan_check.h"
 #include "state_reader.h"
 
 namespace kiln::optim {
@@ -86,6 +88,9 @@ void Optimizer::step() {
   }
   const NoGradGuard no_grad;
   update(jobs);
+  if (!checks().nan) return;
+  for (const Job& job : jobs)
+    autograd::NanCheck::check_state(fmt::format("{}'s step", name_), array_of(name_, job.param));
 }
 
 void Optimizer::zero_grad() const {

@@ -16,7 +16,7 @@ struct LoaderOptions {
   bool drop_last = false;
   /// The most finished batches that wait, for each worker.
   int prefetch_factor = 2;
-  /// By default, that of `default_generator()`.
+  /// By default, drawn from `default_generator()`.
   std::optional<uint64_t> seed;
   /// In a job of several ranks, each gets its part of every batch, which may be empty. `batch_size` is that of the
   /// whole, and the seed that of rank 0. Making such a loader is a collective call.
@@ -69,6 +69,9 @@ class DataLoader {
   /// One loop at a time.
   Iterator begin();
   static End end() { return {}; }
+
+  /// The next batch, without moving on. `*begin()` would use up an epoch.
+  Sample peek() const;
 
   /// The epochs that have ended.
   int64_t epoch() const;
