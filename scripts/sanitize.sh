@@ -1,24 +1,43 @@
 #!/usr/bin/env bash
-# ./run exec scripts/sanitize.sh [thread] [address]: runs the caches' tests under sanitizers, by default under both.
+# ./run exec scripts/sanitize.sh [address] [thread]: runs the tests under sanitizers, by default under both.
 set -euo pipefail
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 source "$root/scripts/common.sh"
 
 [[ -x ${CONDA_PREFIX:-}/bin/cmake ]] || die "start this as: ./run exec scripts/sanitize.sh"
-(($# > 0)) || set -- thread address
-export OMP_WAIT_POLICY=passive
+(($# > 0)) || set -- address thread
+ensure_home
+export OMP_WAIT_POLICY=passive CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 GTEST_BRIEF=1
+
+# build FOLDER SANITIZERS TARGETS...
+build() {
+  env -u CXXFLAGS -u LDFLAGS cmake --log-level=WARNING -S "$root" -B "$root/$1" -G Ninja -DKILN_SANITIZE="$2" \
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-Og -g1' -DCMAKE_PREFIX_PATH="$CONDA_PREFIX" \
+    -DCMAKE_BUILD_RPATH="$CONDA_PREFIX/lib" -DCMAKE_CXX_COMPILER_LAUNCHER="$CONDA_PREFIX/bin/ccache"
+  CCACHE_SLOPPINESS=pch_defines,time_macros ninja -C "$root/$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:3}"
+}
+
+# The ordinary test programs run on an instrumented library, which saves compiling them a second time.
+address() {
+  "$root/scripts/build.sh" all
+  build build-address address,undefined kiln
+  local preload="$CONDA_PREFIX/lib/libasan.so:$root/build-address/lib/libkiln.so"
+  printf '%s\0' "$root"/build/bin/{ops,autograd,cache,engine,nn,train,base}_test |
+    xargs -0 -n 1 -P "$(nproc)" env LD_PRELOAD="$preload"
+  for cases in "$root"/tests/parity/cases/*/; do LD_PRELOAD=$preload "$root/build/bin/kiln_parity" "$cases"; done
+}
+
+# ThreadSanitizer must see every atomic that orders two threads. So the tests are instrumented too, and the two things
+# that cannot be are left out: OpenMP's threads, and the sharing of primitives through oneDNN's own cache.
+thread() {
+  build build-thread thread threads_test
+  KILN_NUM_THREADS=1 OMP_NUM_THREADS=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 "$root/build-thread/bin/threads_test" \
+    --gtest_filter='Threads.*:*ManyThreads*:Serving.Threads*:Cache.CreationBlocksNoOtherCall'
+}
 
 for kind in "$@"; do
   case $kind in
-    # ThreadSanitizer cannot see how OpenMP's threads wait for each other, so it gets one.
-    thread) threads=1 tests='Threads.*:Cache.CreationBlocksNoOtherCall' ;;
-    address) threads=2 tests='*' ;;
-    *) die "there is no sanitizer '$kind': choose thread or address" ;;
+    address | thread) "$kind" ;;
+    *) die "there is no sanitizer '$kind': choose address or thread" ;;
   esac
-  build=$root/build-$kind
-  env -u CXXFLAGS -u LDFLAGS cmake --log-level=WARNING -S "$root" -B "$build" -G Ninja -DKILN_SANITIZE="$kind" \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-O1 -g1' -DCMAKE_PREFIX_PATH="$CONDA_PREFIX" \
-    -DCMAKE_BUILD_RPATH="$CONDA_PREFIX/lib"
-  cmake --build "$build" --target cache_test --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
-  KILN_NUM_THREADS=$threads OMP_NUM_THREADS=$threads "$build/bin/cache_test" --gtest_filter="$tests" --gtest_brief=1
 done

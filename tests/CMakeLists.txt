@@ -45,6 +45,13 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
   endif()
 endforeach()
 
+# The files that start threads, as one program for scripts/sanitize.sh.
+if(KILN_SANITIZE STREQUAL thread)
+  kiln_test_program(threads_test USES kiln_internals GTest::gmock GTest::gtest_main
+                    SOURCES autograd/backward_test.cpp cache/allocations.cpp cache/models_test.cpp
+                            cache/signature_cache_test.cpp nn/module_test.cpp nn/serving_test.cpp)
+endif()
+
 set_property(SOURCE train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
              KILN_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
