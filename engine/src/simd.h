@@ -11,6 +11,7 @@ namespace kiln {
 
 /// Holds Highway to the instruction set that oneDNN uses, so that ONEDNN_MAX_CPU_ISA limits both.
 void follow_onednn_isa();
+bool onednn_has_avx512();
 
 }  // namespace kiln
 

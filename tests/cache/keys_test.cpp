@@ -6,7 +6,7 @@
 #include <sstream>
 
 #include "fixture.h"
-#include "lrn/kernels.h"
+#include "simd.h"
 
 namespace kiln {
 namespace {
@@ -309,10 +309,10 @@ TEST_F(Keys, HoldEveryAttribute) {
     set_winograd_enabled(own_kernels);
     for (const Row& row : rows()) check(row);
   }
-  // A new cache needs a row. oneDNN's LRN runs only on AVX-512.
-  const bool has_lrn = lrn::onednn_is_fast({.channels = 16, .size = 5, .beta = 0.75});
+  // A new cache needs a row. oneDNN's LRN and softmax backward run only on AVX-512.
   for (const cache::Stats& stats : cache::stats()) {
-    const bool exempt = stats.op == "numbers" || stats.op == "others" || (stats.op == "lrn" && !has_lrn);
+    const bool needs_avx512 = stats.op == "lrn" || (stats.op == "softmax" && stats.direction == "backward");
+    const bool exempt = stats.op == "numbers" || stats.op == "others" || (needs_avx512 && !onednn_has_avx512());
     EXPECT_TRUE(exempt || stats.hits > 0) << stats.op << " " << stats.direction;
   }
   EXPECT_EQ(cache::total().evictions, 0);

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 
 // For loops over arrays of vectors, which stay in registers only if no index is left at run time.
 #define KILN_UNROLL _Pragma("GCC unroll 16")
@@ -57,6 +58,27 @@ struct Part {
   }
   template <class D>
   HWY_INLINE void store(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
+#if HWY_TARGET == HWY_AVX2
+    // A masked store takes some 20 cycles on AMD's CPUs, so this is one of 4, 2 and 1 lanes.
+    if constexpr (std::is_same_v<D, Floats>) {
+      const hn::Half<D> half;
+      auto rest = hn::LowerHalf(half, value);
+      if (count == kLanes) return hn::StoreU(value, tag, to);
+      if ((count & 4) != 0) {
+        hn::StoreU(rest, half, to);
+        rest = hn::UpperHalf(half, value);
+        to += 4;
+      }
+      if ((count & 2) != 0) {
+        const hn::Half<decltype(half)> pair;
+        hn::StoreU(hn::LowerHalf(pair, rest), pair, to);
+        rest = hn::ConcatUpperUpper(half, rest, rest);
+        to += 2;
+      }
+      if ((count & 1) != 0) *to = hn::GetLane(rest);
+      return;
+    }
+#endif
     hn::StoreN(value, tag, to, count);
   }
   HWY_INLINE Vector load(const float* from) const { return load(kFloats, from); }

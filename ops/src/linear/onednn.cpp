@@ -1,4 +1,5 @@
 #include "fusion/layer_weights.h"
+#include "kernels/gemm.h"
 #include "linear/product.h"
 #include "primitive.h"
 
@@ -14,6 +15,12 @@ const std::array caches{&forward_cache, &forward_cache, &SignatureCache::create(
 dnnl::memory::desc matrix_desc(const Shape& shape, bool by_rows) {
   using enum dnnl::memory::format_tag;
   return {to_dims(shape), dnnl::memory::data_type::f32, by_rows ? ab : ba};
+}
+
+/// On AVX2, oneDNN would choose panels four times as wide as its kernel, which then takes a third longer.
+dnnl::memory::desc packed_desc(const Shape& shape) {
+  if (gemm::lanes() != 8) return any_desc(shape);
+  return {to_dims(shape), dnnl::memory::data_type::f32, dnnl::memory::format_tag::BA16a16b};
 }
 
 struct Entry {
@@ -32,7 +39,7 @@ Array onednn(Pass pass, const Array& a, const Array& b, const Array& bias, const
     const auto describe = [&](const auto& engine, const auto& attributes) {
       const auto out = matrix_desc(result.shape, true);
       return dnnl::matmul::primitive_desc(engine, matrix_desc(a.shape, a.is_contiguous()),
-                                          packs ? any_desc(b.shape) : matrix_desc(b.shape, b.is_contiguous()),
+                                          packs ? packed_desc(b.shape) : matrix_desc(b.shape, b.is_contiguous()),
                                           has_bias ? contiguous_desc({1, b.shape[1]}) : dnnl::memory::desc(), out,
                                           post.added_to(attributes, out));
     };

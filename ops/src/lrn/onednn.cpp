@@ -1,5 +1,6 @@
 #include "lrn/kernels.h"
 #include "primitive.h"
+#include "simd.h"
 
 namespace kiln::lrn {
 namespace {
@@ -69,8 +70,7 @@ Array backward(const Problem& p, const Array& x, const Array& dy, const Array& w
 
 bool onednn_is_fast(const Problem& p) {
   // Anything else is scalar code there, and a window of even size is one channel short.
-  constexpr auto kAvx512 = static_cast<unsigned>(dnnl_cpu_isa_avx512_core);
-  return (dnnl_get_effective_cpu_isa() & kAvx512) == kAvx512 && p.size == 5 && p.beta == 0.75 && p.channels % 16 == 0;
+  return onednn_has_avx512() && p.size == 5 && p.beta == 0.75 && p.channels % 16 == 0;
 }
 
 const Kernel kOneDnn{forward, backward};

@@ -55,6 +55,20 @@ void tanh_gradients(float* out, const float* y, const float* dy, int64_t count) 
   });
 }
 
+void softmax_gradients(float* out, const float* y, const float* dy, int64_t count, bool is_log) {
+  Vector sums = splat(0);
+  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR {
+    sums = hn::MulAdd(lanes.load(dy + i), is_log ? splat(1) : lanes.load(y + i), sums);
+  });
+  const Vector total = hn::SumOfLanes(kFloats, sums);
+  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR {
+    const Vector value = lanes.load(y + i);
+    const Vector upstream = lanes.load(dy + i);
+    lanes.store(is_log ? hn::NegMulAdd(full_exp(value), total, upstream) : hn::Mul(value, hn::Sub(upstream, total)),
+                out + i);
+  });
+}
+
 void tanh_floats(float* out, const float* in, int64_t count) { transform<full_tanh>(out, in, count); }
 void exp_floats(float* out, const float* in, int64_t count) { transform<full_exp>(out, in, count); }
 void log_floats(float* out, const float* in, int64_t count) { transform<full_log>(out, in, count); }
@@ -70,12 +84,16 @@ HWY_EXPORT(exp_floats);
 HWY_EXPORT(log_floats);
 HWY_EXPORT(tanh_floats);
 HWY_EXPORT(tanh_gradients);
+HWY_EXPORT(softmax_gradients);
 
 void vector_exp(float* out, const float* in, int64_t count) { KILN_SIMD(exp_floats)(out, in, count); }
 void vector_log(float* out, const float* in, int64_t count) { KILN_SIMD(log_floats)(out, in, count); }
 void vector_tanh(float* out, const float* in, int64_t count) { KILN_SIMD(tanh_floats)(out, in, count); }
 void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count) {
   KILN_SIMD(tanh_gradients)(out, y, dy, count);
+}
+void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log) {
+  KILN_SIMD(softmax_gradients)(out, y, dy, count, is_log);
 }
 
 }  // namespace kiln

@@ -11,4 +11,7 @@ void vector_tanh(float* out, const float* in, int64_t count);
 /// From tanh's result `y`.
 void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count);
 
+/// For one row, from the result `y` of softmax or of its logarithm.
+void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log);
+
 }  // namespace kiln

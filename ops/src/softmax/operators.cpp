@@ -7,9 +7,12 @@
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/scan.h"
+#include "math/vector_math.h"
 #include "primitive.h"
+#include "profile.h"
 #include "recorder.h"
 #include "reference_check.h"
+#include "simd.h"
 #include "softmax/reference.h"
 
 namespace kiln {
@@ -45,6 +48,18 @@ Array forward(const Problem& p, const Array& x) {
 
 Array backward(const Problem& p, const Array& y, const Array& dy) {
   Array dx = reuse(dy);
+  if (!onednn_has_avx512()) {  // Without it, oneDNN has only scalar code.
+    const auto* result = y.read<float>();
+    const auto* upstream = dy.read<float>();
+    const profile::Span span({"softmax", "backward", "kiln:vector"}, y.shape);
+    auto* out = dx.write<float>();
+    parallel_for(p.rows, kGrain / p.width, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin * p.width; at < end * p.width; at += p.width) {
+        vector_softmax_backward(out + at, result + at, upstream + at, p.width, p.is_log);
+      }
+    });
+    return dx;
+  }
   cached(backward_cache, p.signature(),
          [&] {
            return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
