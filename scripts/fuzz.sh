@@ -24,7 +24,7 @@ for source in tests/fuzz/parsers.cpp engine/src/safetensors.cpp train/src/data/{
   ccache clang++-22 "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
 clang++-22 "${flags[@]}" "${objects[@]}" -o "$build/fuzz" -Lbuild/lib -L"$CONDA_PREFIX/lib" \
-  -lkiln -lgtest -lfmt -lz -lpng -ljpeg -Wl,-rpath,"$root/build/lib:$CONDA_PREFIX/lib"
+  -lkiln -lgtest -lfmt -lz -lpng -ljpeg -Wl,-rpath,"$root/build/lib:$CONDA_PREFIX/lib",-rpath-link,"$CONDA_PREFIX/lib"
 
 for parser in "$@"; do
   mkdir -p "$build/$parser"
