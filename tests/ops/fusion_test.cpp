@@ -97,17 +97,13 @@ class FusionOff : Scoped {
   ~FusionOff() { set_fusion_enabled(true); }
 };
 
-bool gradients_agree(const Tensors& got, const Tensors& want) {
-  return std::ranges::equal(
-      got, want, [](const Tensor& a, const Tensor& b) { return norm(a - b).item() <= (1e-3 * norm(b).item()) + 1e-3; });
-}
-
-/// Rounding can put a value on the other side of a kink. Unlike a fault, that does not happen again a tiny step away.
-bool gradients_agree_nearby(const RandomGraph& graph, Tensors inputs) {
-  for (Tensor& input : inputs) input = (input.detach() + 1e-5 * randn_like(input)).requires_grad_();
-  const Tensors fused = results_of(graph, inputs, DType::Float32);
-  const FusionOff off;
-  return gradients_agree(fused, results_of(graph, inputs, DType::Float32));
+/// Rounding can put a value on the other side of a kink, which moves a few gradients far and the norm little.
+void expect_close_in_norm(const Tensors& got, const Tensors& want) {
+  ASSERT_EQ(got.size(), want.size());
+  expect_close({got[0]}, {want[0]});
+  for (size_t i = 1; i < got.size(); ++i) {
+    EXPECT_LE(norm(got[i] - want[i]).item(), (1e-3 * norm(want[i]).item()) + 1e-3) << "gradient " << i;
+  }
 }
 
 TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
@@ -119,14 +115,10 @@ TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
       const NoGradGuard no_grad;
       return results_of(graph, inputs, DType::Float32);
     }();
-    const Tensors plain = [&] {
-      const FusionOff off;
-      return results_of(graph, inputs, DType::Float32);
-    }();
-    expect_close({fused[0]}, {plain[0]});
-    EXPECT_TRUE(gradients_agree(fused, plain) || gradients_agree_nearby(graph, inputs));
-    expect_close(inferred, {plain[0]});
     const FusionOff off;
+    const Tensors plain = results_of(graph, inputs, DType::Float32);
+    expect_close_in_norm(fused, plain);
+    expect_close(inferred, {plain[0]});
     expect_close({fused[0]}, {results_of(graph, inputs, DType::Float64)[0]});
   });
 }
