@@ -32,8 +32,7 @@ void save_classes(const std::vector<std::string>& names, const fs::path& path) {
 // The untuned logits for a few images, to compare with another framework's. Loading also checks every name and shape.
 void save_logits(const StateDict& pretrained, const data::AnyDataset& dataset, const fs::path& path) {
   const NoGradGuard no_grad;
-  const auto head = pretrained.find("fc.weight");
-  ResNet18 model(head == pretrained.end() ? 1000 : head->second.size(0));
+  ResNet18 model(classes_in(pretrained));
   model.load_state_dict(pretrained);
   model.eval();
   const Tensor images = data::DataLoader(dataset, {.batch_size = 16, .seed = 0}).peek().input;

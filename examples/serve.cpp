@@ -74,7 +74,7 @@ void serve(const Flags& flags) {
   // Each client gets its share of the cores.
   set_num_threads(std::max(1, get_num_threads() / static_cast<int>(flags.clients)));
   const StateDict weights = load_resnet18(flags.weights);
-  ResNet18 model(weights.contains("fc.bias") ? weights.at("fc.bias").numel() : 1000);
+  ResNet18 model(classes_in(weights));
   model.load_state_dict(weights);
   model.eval();
   const std::vector<Tensor> inputs = read_inputs(flags);

@@ -61,6 +61,11 @@ inline kiln::data::Transform imagenet_normalization() {
   return Compose({ToTensor(), Normalize({0.485, 0.456, 0.406}, {0.229, 0.224, 0.225})});
 }
 
+/// The outputs of the last layer in `weights`. If that is missing, loading them will say so.
+inline int64_t classes_in(const kiln::StateDict& weights) {
+  return weights.contains("fc.bias") ? weights.at("fc.bias").numel() : 1000;
+}
+
 /// From uint8 RGB of any size to [3, size, size], as timm prepares an image for resnet18.a1_in1k: the middle 95%.
 inline kiln::data::Transform imagenet_preprocessing(int64_t size = 224) {
   using namespace kiln::transforms;

@@ -21,11 +21,7 @@ struct LazyCopy final : Pending {
   explicit LazyCopy(Array given) : original(std::move(given)) {}
 
   std::vector<const Array*> inputs() const override { return {&original}; }
-  Array run(bool /*last_use*/) const override {
-    Array result = Array::strided(original.shape, original.strides, original.dtype);
-    copy(result, original);
-    return result;
-  }
+  Array run(bool /*last_use*/) const override { return clone(original); }
 
   Array original;
 };
@@ -34,7 +30,7 @@ struct LazyCopy final : Pending {
 Array saved_output(const Activation& activation, const Array& y) {
   const Kind kind = activation.kind;
   if (kind == Kind::Relu || kind == Kind::Sigmoid || kind == Kind::Tanh) return y;
-  Array result = Array::strided(y.shape, y.strides, y.dtype);
+  Array result = Array::like(y);
   result.storage->defer(std::make_shared<LazyCopy>(y));
   return result;
 }

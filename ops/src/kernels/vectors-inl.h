@@ -59,7 +59,7 @@ struct Part {
   template <class D>
   HWY_INLINE void store(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
 #if HWY_TARGET == HWY_AVX2
-    // A masked store takes some 20 cycles on AMD's CPUs, so this is one of 4, 2 and 1 lanes.
+    // Masked stores are slow on AMD's CPUs, so this stores 4, 2 and 1 lanes.
     if constexpr (std::is_same_v<D, Floats>) {
       const hn::Half<D> half;
       auto rest = hn::LowerHalf(half, value);
