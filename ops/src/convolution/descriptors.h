@@ -37,6 +37,21 @@ struct Descriptors {
     return {engine, purpose, Op::kAlgorithm, x, weights, bias, y, stride, gaps, before, after, attributes};
   }
 
+  /// `create` is one of an operator's backward functions. They get no forward hint, which only oneDNN's C interface
+  /// allows: no kernel reads it, and it takes up to four times as long to make as the backward primitive.
+  template <class... Bias>
+  dnnl::primitive_desc backward(auto create, dnnl::algorithm algorithm, const dnnl::engine& engine,
+                                const dnnl::primitive_attr& attributes, Bias... bias) const {
+    dnnl_primitive_desc_t made = nullptr;
+    dnnl::error::wrap_c_api(
+        create(&made, engine.get(), dnnl::convert_to_c(algorithm), x.get(), weights.get(), bias..., y.get(),
+               stride.data(), gaps.data(), before.data(), after.data(), nullptr, attributes.get()),
+        "oneDNN has no backward kernel for this convolution");
+    dnnl::primitive_desc result;
+    result.reset(made);
+    return result;
+  }
+
   dnnl::memory::desc x;
   dnnl::memory::desc y;
   dnnl::memory::desc weights;
@@ -50,15 +65,15 @@ struct Descriptors {
 
 struct Convolution {
   using Forward = dnnl::convolution_forward::primitive_desc;
-  using Data = dnnl::convolution_backward_data::primitive_desc;
-  using Weights = dnnl::convolution_backward_weights::primitive_desc;
+  static constexpr auto kData = dnnl_convolution_backward_data_primitive_desc_create;
+  static constexpr auto kWeights = dnnl_convolution_backward_weights_primitive_desc_create;
   static constexpr auto kAlgorithm = dnnl::algorithm::convolution_direct;
 };
 
 struct Deconvolution {
   using Forward = dnnl::deconvolution_forward::primitive_desc;
-  using Data = dnnl::deconvolution_backward_data::primitive_desc;
-  using Weights = dnnl::deconvolution_backward_weights::primitive_desc;
+  static constexpr auto kData = dnnl_deconvolution_backward_data_primitive_desc_create;
+  static constexpr auto kWeights = dnnl_deconvolution_backward_weights_primitive_desc_create;
   static constexpr auto kAlgorithm = dnnl::algorithm::deconvolution_direct;
 };
 

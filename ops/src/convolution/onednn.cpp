@@ -72,8 +72,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
 Array input_gradient(const ConvGeometry& g, const Array& dy, const Array& weight) {
   const auto found = entry(caches_of(g).data, cache::Signature(g), g, DNNL_ARG_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
-                             return typename Op::Data(engine, Op::kAlgorithm, d.x, d.weights, d.y, d.stride, d.gaps,
-                                                      d.before, d.after, d.forward<Op>(engine, attributes), attributes);
+                             return d.backward(Op::kData, Op::kAlgorithm, engine, attributes);
                            });
   Array dx = Array::channels_last(g.input_shape());
   found->primitive.run({{DNNL_ARG_DIFF_DST, dy.read<float>()},
@@ -99,12 +98,10 @@ Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
     return g.transposed ? weight_gradient(dense, x, subsampled(g, dy, g.in))
                         : weight_gradient(dense, subsampled(g, x, g.out), dy);
   }
-  const auto found =
-      entry(caches_of(g).weights, cache::Signature(g), g, DNNL_ARG_DIFF_WEIGHTS,
-            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
-              return typename Op::Weights(engine, Op::kAlgorithm, d.x, d.weights, d.y, d.stride, d.gaps, d.before,
-                                          d.after, d.forward<Op>(engine, attributes), attributes);
-            });
+  const auto found = entry(caches_of(g).weights, cache::Signature(g), g, DNNL_ARG_DIFF_WEIGHTS,
+                           [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
+                             return d.backward(Op::kWeights, Op::kAlgorithm, engine, attributes, /*bias=*/nullptr);
+                           });
   Array dw = Array::empty(g.weight_shape());
   const PackedOutput packed(dw, found->weights);
   found->primitive.run(
