@@ -21,20 +21,27 @@ auto splat(double value) {
 /// One vector's place in each array of a Stretch.
 template <class T>
 struct Place {
+  static constexpr hn::ScalableTag<T> kTag{};
+
   size_t at;
   size_t lanes;
 
+  // On AMD's AVX2, a masked store takes many times as long as a plain one, even if its mask is full.
+  bool is_whole() const { return lanes == hn::Lanes(kTag); }
+
   auto load(const std::byte* array) const {
-    return hn::LoadN(hn::ScalableTag<T>(), reinterpret_cast<const T*>(array) + at, lanes);
+    const T* from = reinterpret_cast<const T*>(array) + at;
+    return is_whole() ? hn::LoadU(kTag, from) : hn::LoadN(kTag, from, lanes);
   }
   /// Returns `value`.
   auto store(std::byte* array, hn::Vec<hn::ScalableTag<T>> value) const {
-    hn::StoreN(value, hn::ScalableTag<T>(), reinterpret_cast<T*>(array) + at, lanes);
+    T* to = reinterpret_cast<T*>(array) + at;
+    is_whole() ? hn::StoreU(value, kTag, to) : hn::StoreN(value, kTag, to, lanes);
     return value;
   }
 };
 
-/// param = rule(place, param, gradient). The tail takes the same instructions as the rest.
+/// param = rule(place, param, gradient). The tail takes the same arithmetic as the rest.
 template <class T, class Rule>
 void update_each(const Stretch stretch, const GradientTerms terms, const Rule& rule) {
   const auto sign = splat<T>(terms.maximize ? -1 : 1);
