@@ -99,8 +99,13 @@ struct Bounds {
   Vector high;
 
   HWY_INLINE Vector clamp(Vector x) const {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+    // These instructions give their second operand if either is NaN.
+    return hn::Min(high, hn::Max(low, x));
+#else
     const Vector raised = hn::IfThenElse(hn::Lt(x, low), low, x);
     return hn::IfThenElse(hn::Gt(raised, high), high, raised);
+#endif
   }
   /// The gradient through the clamp, given its input or its output.
   HWY_INLINE Vector pass(Vector gradient, Vector x) const {
