@@ -62,6 +62,23 @@ TEST_F(Examples, Autoencoder) {
   EXPECT_EQ(read_image(folder.path("autoencoder/outputs.png")).shape(), Shape({3, 122, 482}));
 }
 
+TEST_F(Examples, FineTuneSavesNothingFromOneClassOrFromALossThatIsNotFinite) {
+  output_of({"fashion_to_png", "--data", folder.path(), "--out", folder.path("png"), "--count", "80"});
+  const StateDict weights = examples::ResNet18().state_dict();
+  weights.at("conv1.weight").detach().fill_(NAN);
+  save(weights, folder.path("pretrained"));
+  std::filesystem::create_directory(folder.path("one"));
+  std::filesystem::rename(folder.path("png/bag"), folder.path("one/bag"));
+
+  for (const auto& [images, message] : {std::pair("one", "2 or more classes"), {"png", "the loss is not finite"}}) {
+    const Outcome outcome = run_program({"fine_tune", "--images", folder.path(images), "--weights",
+                                         folder.path("pretrained"), "--out", folder.path("tuned"), "--size", "32"});
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+    EXPECT_FALSE(std::filesystem::exists(folder.path("tuned/model.safetensors")));
+  }
+}
+
 TEST_F(Examples, FineTuneAndServe) {
   output_of({"fashion_to_png", "--data", folder.path(), "--out", folder.path("png"), "--count", "40"});
   save(examples::ResNet18().state_dict(), folder.path("pretrained"));

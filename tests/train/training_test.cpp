@@ -118,6 +118,22 @@ TEST_F(Training, ACheckpointThatDoesNotFitChangesNothing) {
   EXPECT_ERROR("hold a dot", job.checkpoint.track("a.b", job.steps));
 }
 
+TEST_F(Training, ACheckpointRestoresAUsersPartThatChangedBeforeItThrew) {
+  struct Part {
+    StateDict state_dict() const { return {{"value", full({}, value)}}; }
+    void load_state_dict(const StateDict& state) {
+      value = state.at("value").item();
+      if (value < 0) throw Error("a negative value");
+    }
+    double value = -1;
+  } part;
+  Checkpoint checkpoint;
+  checkpoint.track("part", part).save(folder.path("checkpoint"));
+  part.value = 5;
+  EXPECT_ERROR("nothing was loaded. a negative value", checkpoint.load(folder.path("checkpoint")));
+  EXPECT_EQ(part.value, 5);
+}
+
 TEST(ProgressBar, PrintsALineForEachTenthWhenNotOnATerminal) {
   ::testing::internal::CaptureStderr();
   ProgressBar bar("epoch 1", 40, {.initial = 20});
