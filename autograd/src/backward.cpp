@@ -8,6 +8,7 @@
 
 #include "array_math.h"
 #include "backward_listener.h"
+#include "pending.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -28,7 +29,8 @@ void accumulate(Array& total, Array term) {
 
 /// The gradient as a contiguous array that nothing else sees.
 Array owned(Array gradient) {
-  gradient.materialize();
+  // One that comes in pieces waits for the optimizer.
+  if (!pending_as<PendingInPieces>(gradient)) gradient.materialize();
   if (gradient.is_disposable() && gradient.is_contiguous()) return gradient;
   Array result = Array::empty(gradient.shape, gradient.dtype);
   copy(result, gradient);

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <kiln/function_ref.h>
+
+#include <span>
 #include <vector>
 
 #include "array.h"
@@ -22,6 +25,16 @@ class Pending : Scoped {
 
  private:
   std::shared_ptr<cache::ShapeTag> shape_tag_ = cache::ShapeTag::capture();
+};
+
+/// One that makes a contiguous result piece by piece, so that a consumer can use each piece while it is in the cache.
+class PendingInPieces : public Pending {
+ public:
+  using Consumer = FunctionRef<void(int64_t begin, int64_t end)>;
+
+  /// Fills `result`, and calls `consume` for each range of it, on the thread that wrote it. `alongside` has the arrays
+  /// of which the consumer needs the same range: that is fetched during the arithmetic.
+  virtual void run_into(float* result, std::span<const float* const> alongside, Consumer consume) const = 0;
 };
 
 /// An array whose values `pending` will compute.

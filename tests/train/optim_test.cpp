@@ -6,6 +6,7 @@
 #include "expect_tensor.h"
 #include "layout.h"
 #include "packed.h"
+#include "pending.h"
 #include "tensor_impl.h"
 
 namespace kiln {
@@ -68,6 +69,68 @@ TEST(Optimizer, WorksInTheParametersLayoutWithoutReorders) {
   expect_no_reorders<optim::AdamW>({{"amsgrad", 1}}, {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"});
   expect_no_reorders<optim::RMSprop>({{"momentum", 0.9}, {"centered", 1}},
                                      {"square_avg", "grad_avg", "momentum_buffer"});
+}
+
+bool gradient_waits(const Tensor& param) {
+  return pending_as<PendingInPieces>(array_of("test", param.grad())) != nullptr;
+}
+
+/// The parameters, gradients and state after two steps on a small batch, whose weight gradient waits unless it is read.
+template <class O>
+StateDict steps_on_a_small_batch(const optim::Hyperparameters& options, bool read_first) {
+  manual_seed(1);
+  const Tensor weight = parameter({131, 301});
+  const Tensor twin = parameter({131, 301});
+  O optimizer({weight, twin});
+  for (const auto& [name, value] : options) optimizer.param_groups()[0][name] = value;
+  for (int step = 0; step < 2; ++step) {
+    optimizer.zero_grad();
+    linear(randn({9, 301}), weight).backward(randn({9, 131}));
+    twin.set_grad(weight.grad());
+    if (read_first) weight.grad().to_vector();
+    EXPECT_EQ(gradient_waits(weight), !read_first);
+    optimizer.step();
+    EXPECT_FALSE(gradient_waits(weight));
+  }
+  StateDict all = optimizer.state_dict();
+  all.insert({{"weight", weight}, {"twin", twin}, {"gradient", weight.grad()}});
+  return all;
+}
+
+template <class O>
+void expect_the_same_bits_either_way(const optim::Hyperparameters& options) {
+  const StateDict fused = steps_on_a_small_batch<O>(options, false);
+  for (const auto& [name, tensor] : steps_on_a_small_batch<O>(options, true)) {
+    EXPECT_TRUE(equal(fused.at(name), tensor)) << name;
+  }
+}
+
+TEST(Optimizer, GivesTheSameBitsWhetherOrNotAGradientWaitedForIt) {
+  const int threads = get_num_threads();
+  for (const int count : {1, 3}) {
+    set_num_threads(count);
+    expect_the_same_bits_either_way<optim::SGD>({{"momentum", 0.9}, {"weight_decay", 0.1}});
+    expect_the_same_bits_either_way<optim::Adam>({{"amsgrad", 1}});
+    expect_the_same_bits_either_way<optim::RMSprop>({{"centered", 1}, {"momentum", 0.5}});
+  }
+  set_num_threads(threads);
+}
+
+TEST(Optimizer, AWaitingGradientIsOfTheValuesThatBackwardSaw) {
+  enum class Writer : uint8_t { OfTheBatch, OfTheUpstream, Step };
+  for (const Writer writer : {Writer::OfTheBatch, Writer::OfTheUpstream, Writer::Step}) {
+    const Tensor weight = zeros({40, 50}, {.requires_grad = true});
+    const Tensor batch = full({8, 50}, 2.0, {.requires_grad = true});
+    const Tensor upstream = full({8, 40}, 3.0);
+    optim::SGD optimizer({weight, batch}, {.lr = 0.5, .weight_decay = 1});
+    linear(batch, weight).backward(upstream);
+    ASSERT_TRUE(gradient_waits(weight));
+    if (writer == Writer::OfTheBatch) batch.detach().zero_();
+    if (writer == Writer::OfTheUpstream) upstream.zero_();
+    optimizer.step();
+    EXPECT_TRUE(equal(weight.grad(), full({40, 50}, 48.0)));
+    EXPECT_TRUE(equal(weight, full({40, 50}, -24.0)));
+  }
 }
 
 TEST(ClipGradNorm, ReturnsTheNormAndHidesNoNaN) {

@@ -4,6 +4,7 @@
 #include "kernels/gemm.h"
 #include "kernels/partial_sums.h"
 #include "linear/product.h"
+#include "pending.h"
 #include "profile.h"
 
 namespace kiln::product {
@@ -29,6 +30,55 @@ struct Sizes {
     }
   }
   int64_t block() const { return std::clamp<int64_t>(32768 / inputs / 24 * 24, inputs > 4096 ? 8 : 24, 96); }
+};
+
+/// It waits for the optimizer, whose pass is bound by memory and hides behind these multiplications.
+class WeightGradient final : public PendingInPieces {
+ public:
+  WeightGradient(Array x, Array dy) : x_(std::move(x)), dy_(std::move(dy)) {
+    x_.materialize();
+    dy_.materialize();
+  }
+
+  std::vector<const Array*> inputs() const override { return {&x_, &dy_}; }
+
+  Array run(bool /*last_use*/) const override {
+    Array dw = Array::empty({dy_.shape[1], x_.shape[1]});
+    run_into(dw.write<float>(), {}, [](int64_t, int64_t) {});
+    return dw;
+  }
+
+  void run_into(float* result, std::span<const float* const> alongside, Consumer consume) const override {
+    const Sizes s{x_.shape[0], x_.shape[1], dy_.shape[1]};
+    const auto* in = x_.read<float>();
+    const auto* gradient = dy_.read<float>();
+    const profile::Span span({"linear", "backward weights", "kiln:few rows"}, x_.shape, s.flops());
+    const Buffer transposed = Buffer::floats(s.outputs * s.rows);
+    // The blocks of the result, the weights and the optimizer's state share the second-level cache with x.
+    const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, 96), 6);
+    s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
+      gemm::transpose(gradient + begin, s.outputs, s.rows, end - begin, transposed.data<float>() + (begin * s.rows),
+                      s.rows);
+      s.in_blocks(result, begin, end, block, [&](int64_t first, int64_t count, Lookahead* next) {
+        for (const float* other : alongside) next->add(other, first * s.inputs, count * s.inputs);
+        gemm::multiply({.rows = count,
+                        .columns = s.inputs,
+                        .depth = s.rows,
+                        .a = transposed.data<float>() + (first * s.rows),
+                        .a_rows = {s.rows},
+                        .b = in,
+                        .b_step = s.inputs,
+                        .c = result + (first * s.inputs),
+                        .c_rows = {s.inputs},
+                        .lookahead = next});
+        consume(first * s.inputs, (first + count) * s.inputs);
+      });
+    });
+  }
+
+ private:
+  Array x_;
+  Array dy_;
 };
 
 }  // namespace
@@ -103,28 +153,10 @@ Array few_rows_input_gradient(const Array& dy, const Array& weight) {
 }
 
 Array few_rows_weight_gradient(const Array& x, const Array& dy) {
-  const Sizes s{x.shape[0], x.shape[1], dy.shape[1]};
-  const auto* in = x.read<float>();
-  const auto* gradient = dy.read<float>();
-  const profile::Span span({"linear", "backward weights", "kiln:few rows"}, x.shape, s.flops());
-  Array dw = Array::empty({s.outputs, s.inputs});
-  auto* out = dw.write<float>();
-  s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
-    const Buffer transposed = Buffer::floats((end - begin) * s.rows);
-    gemm::transpose(gradient + begin, s.outputs, s.rows, end - begin, transposed.data<float>(), s.rows);
-    s.in_blocks(out, begin, end, round_up(s.block(), 6), [&](int64_t first, int64_t count, Lookahead* next) {
-      gemm::multiply({.rows = count,
-                      .columns = s.inputs,
-                      .depth = s.rows,
-                      .a = transposed.data<float>() + ((first - begin) * s.rows),
-                      .a_rows = {s.rows},
-                      .b = in,
-                      .b_step = s.inputs,
-                      .c = out + (first * s.inputs),
-                      .c_rows = {s.inputs},
-                      .lookahead = next});
-    });
-  });
+  const Shape shape{dy.shape[1], x.shape[1]};
+  Array dw = deferred(shape, contiguous_strides(shape), std::make_shared<WeightGradient>(x, dy));
+  // Waiting must not take more memory than the result.
+  if (x.storage->bytes() + dy.storage->bytes() > dw.storage->bytes()) dw.materialize();
   return dw;
 }
 

@@ -6,6 +6,7 @@
 #include "array_math.h"
 #include "layout.h"
 #include "parallel.h"
+#include "pending.h"
 #include "profile.h"
 #include "recorder.h"
 
@@ -48,9 +49,13 @@ void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, 
 
   Stretch whole{.dtype = values.dtype, .count = values.numel()};
   whole.param = open(values, layout, PackedOutput::Mode::Update);
-  whole.grad = values.dtype == DType::Float32
-                   ? reinterpret_cast<const std::byte*>(packed_inputs_.emplace_back(gradient, layout).data())
-                   : plain_inputs_.emplace_back(to_contiguous(gradient)).read_bytes();
+  if (values.dtype != DType::Float32) {
+    whole.grad = plain_inputs_.emplace_back(to_contiguous(gradient)).read_bytes();
+  } else if (!layout && gradient.is_contiguous() && pending_as<PendingInPieces>(gradient)) {
+    pending_.emplace_back(wholes_.size(), gradient);
+  } else {
+    whole.grad = reinterpret_cast<const std::byte*>(packed_inputs_.emplace_back(gradient, layout).data());
+  }
   for (size_t i = 0; i < names.size(); ++i) {
     const auto found = state.find(names[i]);
     const bool is_new = found == state.end();
@@ -62,13 +67,36 @@ void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, 
     state[names[i]] = tensor;
   }
   wholes_.push_back(whole);
-  elements_ += whole.count;
+}
+
+void UpdatePass::follow_pending(Kernel kernel) {
+  // The memory comes first, so that a lack of it leaves every parameter as it was.
+  std::vector<Array> results;
+  for (const auto& [index, gradient] : pending_) results.emplace_back(Array::empty(gradient.shape)).write_bytes();
+
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    const auto& [index, gradient] = pending_[i];
+    Stretch& whole = wholes_[index];
+    // Opening another parameter has run the computation if it reads that parameter.
+    const auto computation = pending_as<PendingInPieces>(gradient);
+    whole.grad = (computation ? results[i] : gradient).read_bytes();
+    if (!computation) continue;
+    const auto floats = [](const std::byte* array) { return reinterpret_cast<const float*>(array); };
+    const std::array alongside{floats(whole.param), floats(whole.state[0]), floats(whole.state[1])};
+    computation->run_into(results[i].write<float>(), alongside,
+                          [&](int64_t begin, int64_t end) { kernel(index, part_of(whole, begin, end)); });
+    gradient.storage->resolve(*results[i].storage);
+    whole.count = 0;
+  }
 }
 
 void UpdatePass::run(FunctionRef<void(size_t, const Stretch&)> kernel) {
+  follow_pending(kernel);
   const profile::Span span({op_, "step", "highway"});
+  int64_t elements = 0;
+  for (const Stretch& whole : wholes_) elements += whole.count;
   // Each thread takes the share of each parameter that the kernels gave it, which may still be in its cache.
-  const int64_t parts = Partition(elements_, kGrain).parts();
+  const int64_t parts = Partition(elements, kGrain).parts();
   parallel_for(parts, 1, [&](int64_t part, int64_t /*end*/) {
     for (size_t i = 0; i < wholes_.size(); ++i) {
       const int64_t blocks = ceil_div(wholes_[i].count, kBlock);

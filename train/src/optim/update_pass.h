@@ -31,11 +31,15 @@ class UpdatePass : Scoped {
   void run(FunctionRef<void(size_t index, const Stretch&)> kernel);
 
  private:
+  using Kernel = FunctionRef<void(size_t index, const Stretch&)>;
+
+  /// Updates each parameter whose gradient is still to be computed, a piece at a time as that comes.
+  void follow_pending(Kernel kernel);
   std::byte* open(const Array& array, const LayoutPtr& layout, PackedOutput::Mode mode);
 
   const char* op_;
   std::vector<Stretch> wholes_;
-  int64_t elements_ = 0;
+  std::vector<std::pair<size_t, Array>> pending_;  ///< An index, and a gradient that has not been read.
   std::deque<PackedInput> packed_inputs_;
   std::deque<PackedOutput> packed_outputs_;
   std::vector<Array> plain_inputs_;
