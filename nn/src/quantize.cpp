@@ -169,7 +169,10 @@ void load_quantized(Module& model, const StateDict& state) {
   std::vector<Replacement> replacements;
   for (const auto& [name, layer] : layers_of(model)) {
     const std::string prefix = name.empty() ? "" : name + ".";
-    if (!state.contains(prefix + "weight_scale")) continue;
+    const auto weight_scale = state.find(prefix + "weight_scale");
+    if (weight_scale == state.end()) continue;
+    require(all(logical_and(isfinite(weight_scale->second), weight_scale->second >= 0)).item<bool>(),
+            "load_quantized: {} holds a value that is negative or not finite", weight_scale->first);
     // Missing and misshapen entries are for load_state_dict to list.
     const auto scale = state.find(prefix + "input_scale");
     const auto zero_point = state.find(prefix + "input_zero_point");

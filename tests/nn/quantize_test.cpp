@@ -130,6 +130,11 @@ TEST_F(Quantize, AFileWithABadScaleChangesNothing) {
   state["input_scale"] = zeros({});
   nn::Linear layer(4, 2);
   EXPECT_ERROR("positive input_scale", nn::load_quantized(layer, state));
+  for (const float bad : {NAN, INFINITY, -1.0F}) {
+    state = saved.state_dict();
+    state["weight_scale"] = tensor({1.0F, bad});
+    EXPECT_ERROR("weight_scale holds a value that is negative or not finite", nn::load_quantized(layer, state));
+  }
   EXPECT_EQ(layer.weight.dtype(), DType::Float32);
 }
 
