@@ -33,7 +33,8 @@ class PendingInPieces : public Pending {
   using Consumer = FunctionRef<void(int64_t begin, int64_t end)>;
 
   /// Fills `result`, and calls `consume` for each range of it, on the thread that wrote it. `alongside` has the arrays
-  /// of which the consumer needs the same range: that is fetched during the arithmetic.
+  /// of which the consumer needs the same range: that is fetched during the arithmetic. It takes no Buffer, so a
+  /// lack of memory cannot stop it halfway.
   virtual void run_into(float* result, std::span<const float* const> alongside, Consumer consume) const = 0;
 };
 

@@ -46,11 +46,17 @@ void Storage::run_pending() {
 }
 
 void Storage::resolve(Storage& result) {
+  if (const auto computation = pending()) resolve(*computation, result, [] {});
+}
+
+bool Storage::resolve(const Pending& computation, Storage& result, FunctionRef<void()> fill) {
   const std::scoped_lock lock(mutex_);
-  if (!pending_) return;
+  if (pending_.get() != &computation) return false;
+  fill();
   take_plain(result);
   plain_ = plain_buffer_.data();
   plain_is_current_ = true;
+  return true;
 }
 
 void Storage::restate(std::shared_ptr<Pending> pending) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/function_ref.h>
 #include <kiln/scoped.h>
 
 #include <atomic>
@@ -49,6 +50,9 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
 
   /// Takes the plain form of `result` in place of running the pending computation, unless that has run by now.
   void resolve(Storage& result);
+  /// The same if `computation` is still the pending one, once `fill` has written `result`. Until then readers wait, and
+  /// so do writers of the computation's inputs.
+  bool resolve(const Pending& computation, Storage& result, FunctionRef<void()> fill);
   /// Takes another computation of the same values in place of the pending one, unless that has run by now. The new one
   /// reads nothing that anyone can write.
   void restate(std::shared_ptr<Pending> pending);

@@ -1,6 +1,7 @@
 #include <kiln/kiln.h>
 
 #include <cmath>
+#include <thread>
 
 #include "expect_error.h"
 #include "expect_tensor.h"
@@ -131,6 +132,43 @@ TEST(Optimizer, AWaitingGradientIsOfTheValuesThatBackwardSaw) {
     EXPECT_TRUE(equal(weight.grad(), full({40, 50}, 48.0)));
     EXPECT_TRUE(equal(weight, full({40, 50}, -24.0)));
   }
+}
+
+TEST(Optimizer, AnotherThreadMayRefillTheBatchDuringAStep) {
+  for (int round = 0; round < 20; ++round) {
+    const Tensor weight = zeros({512, 1024}, {.requires_grad = true});
+    const Tensor batch = ones({64, 1024});
+    optim::SGD optimizer({weight}, {.lr = 1});
+    sum(linear(batch, weight)).backward();
+    std::jthread refill([&] {
+      std::this_thread::sleep_for(std::chrono::microseconds(50 * round));
+      batch.zero_();
+    });
+    optimizer.step();
+    refill.join();
+    ASSERT_TRUE(equal(weight, full(weight.shape(), -64.0))) << round;
+  }
+}
+
+TEST(Optimizer, AStepThatRunsOutOfMemoryChangesNothing) {
+  struct Failing final : Pending {
+    std::vector<const Array*> inputs() const override { return {}; }
+    Array run(bool /*last_use*/) const override { throw Error("out of memory"); }
+  };
+  const Tensor first = zeros({40, 50}, {.requires_grad = true});
+  const Tensor second = zeros({3}, {.requires_grad = true});
+  optim::Adam optimizer({first, second}, {.lr = 1});
+  const size_t entries = optimizer.state_dict().size();
+  sum(linear(ones({8, 50}), first)).backward();
+  second.set_grad(wrap(deferred({3}, {1}, std::make_shared<Failing>())));
+  EXPECT_ERROR("out of memory", optimizer.step());
+  EXPECT_TRUE(equal(first, zeros({40, 50})));
+  EXPECT_EQ(optimizer.state_dict().size(), entries);
+
+  second.set_grad(ones({3}));
+  optimizer.step();
+  EXPECT_TRUE(allclose(first, full({40, 50}, -1.0)));
+  EXPECT_EQ(optimizer.state_dict().at("state.0.step").item<int64_t>(), 1);
 }
 
 TEST(ClipGradNorm, ReturnsTheNormAndHidesNoNaN) {

@@ -10,6 +10,9 @@
 namespace kiln::product {
 namespace {
 
+constexpr int64_t kMostRows = 64;
+constexpr int64_t kLargestBlock = 96;
+
 /// The sizes of y [rows, outputs] = x [rows, inputs] times the transpose of the weights [outputs, inputs].
 struct Sizes {
   int64_t rows;
@@ -29,7 +32,7 @@ struct Sizes {
       body(first, count, &next);
     }
   }
-  int64_t block() const { return std::clamp<int64_t>(32768 / inputs / 24 * 24, inputs > 4096 ? 8 : 24, 96); }
+  int64_t block() const { return std::clamp<int64_t>(32768 / inputs / 24 * 24, inputs > 4096 ? 8 : 24, kLargestBlock); }
 };
 
 /// It waits for the optimizer, whose pass is bound by memory and hides behind these multiplications.
@@ -53,18 +56,18 @@ class WeightGradient final : public PendingInPieces {
     const auto* in = x_.read<float>();
     const auto* gradient = dy_.read<float>();
     const profile::Span span({"linear", "backward weights", "kiln:few rows"}, x_.shape, s.flops());
-    const Buffer transposed = Buffer::floats(s.outputs * s.rows);
+
     // The blocks of the result, the weights and the optimizer's state share the second-level cache with x.
-    const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, 96), 6);
+    const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, kLargestBlock), 6);
     s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
-      gemm::transpose(gradient + begin, s.outputs, s.rows, end - begin, transposed.data<float>() + (begin * s.rows),
-                      s.rows);
+      std::array<float, kLargestBlock * kMostRows> transposed;
       s.in_blocks(result, begin, end, block, [&](int64_t first, int64_t count, Lookahead* next) {
+        gemm::transpose(gradient + first, s.outputs, s.rows, count, transposed.data(), s.rows);
         for (const float* other : alongside) next->add(other, first * s.inputs, count * s.inputs);
         gemm::multiply({.rows = count,
                         .columns = s.inputs,
                         .depth = s.rows,
-                        .a = transposed.data<float>() + (first * s.rows),
+                        .a = transposed.data(),
                         .a_rows = {s.rows},
                         .b = in,
                         .b_step = s.inputs,
@@ -83,7 +86,7 @@ class WeightGradient final : public PendingInPieces {
 
 }  // namespace
 
-bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= 64; }
+bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= kMostRows; }
 
 Array few_rows_forward(const Array& x, const Array& weight, const Array& bias) {
   const Sizes s{x.shape[0], x.shape[1], weight.shape[0]};

@@ -87,7 +87,16 @@ void Optimizer::step() {
     }
   }
   const NoGradGuard no_grad;
-  update(jobs);
+  // A step that fails for lack of memory must leave no count and no new entry.
+  std::vector<StateDict> before;
+  before.reserve(jobs.size());
+  for (const Job& job : jobs) before.push_back(*job.state);
+  try {
+    update(jobs);
+  } catch (...) {
+    for (size_t i = 0; i < jobs.size(); ++i) *jobs[i].state = std::move(before[i]);
+    throw;
+  }
   if (!checks().nan) return;
   for (const Job& job : jobs)
     autograd::NanCheck::check_state(fmt::format("{}'s step", name_), array_of(name_, job.param));

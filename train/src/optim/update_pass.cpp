@@ -70,23 +70,30 @@ void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, 
 }
 
 void UpdatePass::follow_pending(Kernel kernel) {
-  // The memory comes first, so that a lack of it leaves every parameter as it was.
+  // All that can fail comes first, so that a failure leaves every parameter as it was.
   std::vector<Array> results;
-  for (const auto& [index, gradient] : pending_) results.emplace_back(Array::empty(gradient.shape)).write_bytes();
-
-  for (size_t i = 0; i < pending_.size(); ++i) {
-    const auto& [index, gradient] = pending_[i];
-    Stretch& whole = wholes_[index];
+  for (const auto& [index, gradient] : pending_) {
     // Opening another parameter has run the computation if it reads that parameter.
+    const bool waits = pending_as<PendingInPieces>(gradient) != nullptr;
+    wholes_[index].grad = results.emplace_back(waits ? Array::empty(gradient.shape) : gradient).read_bytes();
+  }
+
+  const auto floats = [](const std::byte* array) { return reinterpret_cast<const float*>(array); };
+  for (size_t i = 0; i < pending_.size(); ++i) {
+    const size_t index = pending_[i].first;
+    const Array& gradient = pending_[i].second;
+    Stretch& whole = wholes_[index];
     const auto computation = pending_as<PendingInPieces>(gradient);
-    whole.grad = (computation ? results[i] : gradient).read_bytes();
-    if (!computation) continue;
-    const auto floats = [](const std::byte* array) { return reinterpret_cast<const float*>(array); };
-    const std::array alongside{floats(whole.param), floats(whole.state[0]), floats(whole.state[1])};
-    computation->run_into(results[i].write<float>(), alongside,
-                          [&](int64_t begin, int64_t end) { kernel(index, part_of(whole, begin, end)); });
-    gradient.storage->resolve(*results[i].storage);
-    whole.count = 0;
+    const auto fill = [&] {
+      const std::array alongside{floats(whole.param), floats(whole.state[0]), floats(whole.state[1])};
+      computation->run_into(results[i].write<float>(), alongside,
+                            [&](int64_t begin, int64_t end) { kernel(index, part_of(whole, begin, end)); });
+    };
+    if (computation && gradient.storage->resolve(*computation, *results[i].storage, fill)) {
+      whole.count = 0;
+    } else {
+      whole.grad = gradient.read_bytes();
+    }
   }
 }
 
