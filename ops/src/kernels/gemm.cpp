@@ -119,6 +119,7 @@ HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t fir
     do {
       tile.add([&](int row) HWY_ATTR { return a[row][at]; }, columns, b);
       at += a_step;
+      asm("" : "+r"(at));  // Keeps one index. GCC would step a pointer for each row.
       b += b_step;
     } while (--left > 0);
     at += p.a_segment - (p.depth * a_step);

@@ -54,6 +54,10 @@ struct Part {
 
   template <class D>
   HWY_INLINE auto load(D tag, const hn::TFromD<D>* from) const {
+#if HWY_TARGET == HWY_AVX2
+    // Here LoadN branches on the count, where one masked load does.
+    if constexpr (std::is_same_v<D, Floats>) return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
+#endif
     return hn::LoadN(tag, from, count);
   }
   template <class D>
