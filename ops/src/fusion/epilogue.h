@@ -6,7 +6,7 @@
 #include "array.h"
 #include "fusion/codes.h"
 #include "kernels/channelwise.h"
-#include "lookahead.h"
+#include "kernels/lookahead.h"
 
 namespace kiln::fusion {
 

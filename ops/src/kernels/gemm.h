@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "lookahead.h"
+#include "kernels/lookahead.h"
 
 /// The register-blocked matrix product under Kiln's own convolutions. It runs on the calling thread and copies
 /// nothing, and its left matrix may be any set of evenly stepped rows, such as the patches of an image.

@@ -56,7 +56,6 @@ class WeightGradient final : public PendingInPieces {
     const auto* in = x_.read<float>();
     const auto* gradient = dy_.read<float>();
     const profile::Span span({"linear", "backward weights", "kiln:few rows"}, x_.shape, s.flops());
-
     // The blocks of the result, the weights and the optimizer's state share the second-level cache with x.
     const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, kLargestBlock), 6);
     s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
