@@ -70,3 +70,4 @@ endforeach()
 
 add_subdirectory(distributed)
 add_subdirectory(package)
+add_subdirectory(release)
