@@ -11,6 +11,7 @@ endfunction()
 set(setting_avx2 ONEDNN_MAX_CPU_ISA=AVX2)
 set(setting_sse41 ONEDNN_MAX_CPU_ISA=SSE41)
 set(setting_reference KILN_ONEDNN_ENABLED=0)
+set(setting_onednn KILN_KERNELS=onednn)
 set(setting_unfused KILN_FUSION=0)
 
 # Runs COMMAND natively and, unless ONCE is given, with AVX2 and under each of the settings above that ALSO names.
@@ -30,7 +31,8 @@ endfunction()
 
 # The examples and benchmarks, run as a user would.
 file(GLOB sources CONFIGURE_DEPENDS programs/*.cpp)
-kiln_test_program(programs_test SOURCES ${sources} USES kiln_workloads ZLIB::ZLIB GTest::gmock GTest::gtest_main)
+kiln_test_program(programs_test SOURCES ${sources}
+                  USES kiln_workloads ZLIB::ZLIB OpenMP::OpenMP_CXX GTest::gmock GTest::gtest_main)
 target_compile_definitions(programs_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:kiln_bench>")
 target_include_directories(programs_test PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 add_dependencies(programs_test kiln_examples kiln_bench cache_bench)
@@ -44,6 +46,8 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
     kiln_test(${folder} COMMAND ${folder}_test)
   endif()
 endforeach()
+
+kiln_test(ops.onednn COMMAND ${CMAKE_COMMAND} -E env ${setting_onednn} $<TARGET_FILE:ops_test> --gtest_filter=*/Operator.*)
 
 # The files that start threads, as one program for scripts/sanitize.sh.
 if(KILN_SANITIZE STREQUAL thread)
@@ -62,10 +66,11 @@ kiln_compile_options(parity_runner)
 target_compile_options(parity_runner PRIVATE -O0)
 kiln_test_program(kiln_parity SOURCES parity/main.cpp USES parity_runner)
 kiln_test_program(parity_test SOURCES parity/runner_test.cpp USES parity_runner GTest::gmock GTest::gtest_main)
+target_compile_definitions(parity_test PRIVATE KILN_CASES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/parity/cases")
 kiln_test(parity.runner COMMAND parity_test)
-foreach(cases IN ITEMS core library edge)
+foreach(cases IN ITEMS core library edge options extremes)
   kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
-            ALSO sse41 reference unfused)
+            ALSO sse41 reference unfused onednn)
 endforeach()
 
 add_subdirectory(distributed)

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "environment.h"
+#include "fork_and_exit.h"
 #include "log.h"
 #include "signature_cache.h"
 
@@ -16,9 +17,9 @@ namespace kiln::cache {
 namespace {
 
 struct Registry {
-  std::mutex list_mutex;
+  process::Mutex list_mutex;
   std::vector<SignatureCache*> caches;
-  std::mutex settings_mutex;
+  process::Mutex settings_mutex;
   std::atomic<int64_t> limit = kDefaultLimit;
 };
 
@@ -29,6 +30,7 @@ Registry& registry() {
 
 // oneDNN's cache shares ownership of generated code, so our limit bounds memory only if that one follows it.
 void keep_onednn_in_step(int64_t entries) {
+  if (process::is_exiting()) return;
   if (environment::text("ONEDNN_PRIMITIVE_CACHE_CAPACITY") || environment::text("DNNL_PRIMITIVE_CACHE_CAPACITY")) {
     return;
   }
@@ -112,6 +114,7 @@ void clear() {
   read_environment_once();
   const std::scoped_lock lock(registry().settings_mutex);
   for (SignatureCache* cache : all_caches()) cache->clear();
+  if (process::is_exiting()) return;
   int capacity = 0;
   dnnl_get_primitive_cache_capacity(&capacity);
   dnnl_set_primitive_cache_capacity(0);

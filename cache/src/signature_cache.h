@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "entry_table.h"
+#include "fork_and_exit.h"
 #include "signature.h"
 
 namespace kiln::cache {
@@ -44,7 +45,7 @@ class SignatureCache : Scoped {
 
   const char* op_;
   const char* direction_;
-  mutable std::mutex mutex_;
+  mutable process::Mutex mutex_;
   EntryTable table_;
   Stats counts_;
   bool bypassed_ = false;

@@ -9,7 +9,7 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kZoneBytes = 1024;
+constexpr size_t kZoneBytes = 4096;
 constexpr std::align_val_t kAlignment{64};
 constexpr std::byte kFiller{0xff};  // NaN in float32 and in float64.
 

@@ -26,7 +26,7 @@ class Layout {
   bool operator==(const Layout& other) const {
     return words_ == other.words_ && plain()->words_ == other.plain()->words_;
   }
-  void sign(cache::Signature& key) const { key.add(words_); }
+  void sign(cache::Signature& key) const { key.add(words_).add(plain()->words_); }
 
   Layout(dnnl::memory::desc desc, LayoutPtr plain);
 
@@ -48,5 +48,7 @@ dnnl::memory::desc any_desc(const Shape& shape);
 /// Copies between layouts with the same axes, on a cached primitive.
 void reorder(const Layout& from, const void* source, const Layout& to, void* target);
 void reorder(const Shape& shape, const Shape& from, const void* source, const Shape& to, void* target);
+/// What the first does once the process exits, so that packed weights can still be saved.
+void reorder_without_onednn(const Layout& from, const float* source, const Layout& to, float* target);
 
 }  // namespace kiln

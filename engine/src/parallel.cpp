@@ -14,6 +14,7 @@
 
 #include "cpu_count.h"
 #include "environment.h"
+#include "openmp.h"
 #include "require.h"
 #include "shape_tag.h"
 
@@ -26,6 +27,7 @@ thread_local bool serial = false;
 std::atomic<bool> was_set = false;
 
 int default_threads(int on_cores = 1, int on_machine = 1) {
+  openmp::enter();
   if (const auto count = environment::integer("KILN_NUM_THREADS", 1, kMostThreads)) return static_cast<int>(*count);
   if (environment::text("OMP_NUM_THREADS")) return std::min(omp_get_max_threads(), kMostThreads);
   const int cores = std::min(allowed_cores() / on_cores, kMostThreads);
@@ -62,7 +64,7 @@ void set_flush_denormal([[maybe_unused]] bool flush) {
 #endif
 }
 
-int available_threads() { return serial || omp_in_parallel() != 0 ? 1 : get_num_threads(); }
+int available_threads() { return serial ? 1 : std::min(openmp::team_limit(), get_num_threads()); }
 
 Partition::Partition(int64_t count, int64_t grain)
     : count_(count), parts_(std::clamp<int64_t>(count / std::max<int64_t>(grain, 1), 1, available_threads())) {}

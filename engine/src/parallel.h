@@ -11,7 +11,8 @@ namespace kiln {
 /// The fewest elements of a simple loop that are worth another thread.
 inline constexpr int64_t kGrain = 16384;
 
-/// The threads that an operator called from here may use: 1 inside a parallel loop or a SerialScope.
+/// The threads that an operator called from here may use: 1 inside a parallel loop or a SerialScope, and never
+/// more than OpenMP allows.
 int available_threads();
 
 /// Divides the default thread count among the processes that share these cores, and those that share the cgroup quota.

@@ -20,7 +20,8 @@ class Primitive {
 
   struct Argument {
     int id;
-    const void* data;  ///< Null leaves the argument out.
+    const void* data;                          ///< Null leaves the argument out.
+    const dnnl::memory::desc* desc = nullptr;  ///< For scales and zero points, which a primitive does not describe.
   };
 
   /// `owner` names it in messages and profiles. Its work is split for the threads available now.
@@ -32,6 +33,8 @@ class Primitive {
   void run(std::initializer_list<Argument> arguments) const;
 
  private:
+  void create(Describe describe);
+
   const cache::SignatureCache* owner_;
   int threads_;
   double flops_;
@@ -45,14 +48,7 @@ class Primitive {
 /// The value for `key` and the thread count, from `make()` on a miss.
 template <class Make>
 auto cached(cache::SignatureCache& cache, cache::Signature&& key, const Make& make) {
-  return cache.get(key.add(available_threads()), [&] {
-    try {
-      return make();
-    } catch (const dnnl::error& error) {
-      fail("{} {}: no kernel supports these sizes and options on this CPU (oneDNN status {})", cache.op(),
-           cache.direction(), static_cast<int>(error.status));
-    }
-  });
+  return cache.get(key.add(available_threads()), make);
 }
 
 }  // namespace kiln

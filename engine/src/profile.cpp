@@ -12,6 +12,7 @@
 
 #include "environment.h"
 #include "file.h"
+#include "fork_and_exit.h"
 #include "log.h"
 #include "shapes.h"
 
@@ -39,7 +40,7 @@ using RowKey = std::array<std::string_view, 3>;
 
 struct Records {
   std::atomic<bool> on = false;
-  std::mutex mutex;
+  process::Mutex mutex;
   double started = 0;
   double stopped = 0;
   std::map<RowKey, Row> rows;

@@ -3,18 +3,34 @@
 #include <atomic>
 
 #include "environment.h"
+#include "fork_and_exit.h"
 #include "log.h"
+#include "require.h"
 
 namespace kiln {
 namespace {
 
-std::atomic<bool>& onednn() {
-  static std::atomic<bool> enabled = [] {
-    const bool value = environment::flag("KILN_ONEDNN_ENABLED", true);
-    if (!value) logging::info("KILN_ONEDNN_ENABLED=0: operators run on the Eigen reference kernels");
-    return value;
-  }();
-  return enabled;
+struct KernelChoice {
+  KernelChoice() {
+    const std::string name = environment::text("KILN_KERNELS").value_or("auto");
+    require(name == "auto" || name == "onednn" || name == "reference",
+            "KILN_KERNELS must be auto, onednn or reference, but is {:?}", name);
+    const bool enabled = environment::flag("KILN_ONEDNN_ENABLED", true);
+    require(enabled || name != "onednn", "KILN_KERNELS=onednn contradicts KILN_ONEDNN_ENABLED=0; unset one of them");
+    if (name == "onednn") fast = Kernels::OneDnn;
+    reference = !enabled || name == "reference";
+    if (!reference) return;
+    logging::info(fmt::format("{}: operators run on the Eigen reference kernels",
+                              enabled ? "KILN_KERNELS=reference" : "KILN_ONEDNN_ENABLED=0"));
+  }
+
+  std::atomic<bool> reference;
+  std::atomic<Kernels> fast = Kernels::Auto;  ///< What runs without `reference`.
+};
+
+KernelChoice& choice() {
+  static KernelChoice instance;
+  return instance;
 }
 
 std::atomic<bool>& fusion() {
@@ -29,8 +45,15 @@ std::atomic<bool>& winograd() {
 
 }  // namespace
 
-bool onednn_enabled() { return onednn(); }
-void set_onednn_enabled(bool enabled) { onednn() = enabled; }
+Kernels get_kernels() { return onednn_enabled() ? choice().fast.load() : Kernels::Reference; }
+
+void set_kernels(Kernels kernels) {
+  if (kernels != Kernels::Reference) choice().fast = kernels;
+  set_onednn_enabled(kernels != Kernels::Reference);
+}
+
+bool onednn_enabled() { return !choice().reference && !process::is_exiting(); }
+void set_onednn_enabled(bool enabled) { choice().reference = !enabled; }
 bool fusion_enabled() { return fusion(); }
 void set_fusion_enabled(bool enabled) { fusion() = enabled; }
 bool winograd_enabled() { return winograd(); }

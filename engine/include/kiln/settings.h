@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 /// Settings of the whole process. Each starts from the environment variable that it names.
 namespace kiln {
@@ -13,7 +14,16 @@ void set_num_threads(int count);
 /// Treats denormal floats as zero on this thread and the threads that compute for it.
 void set_flush_denormal(bool flush);
 
-/// Whether float32 operators use oneDNN and the vector kernels, or the Eigen reference (KILN_ONEDNN_ENABLED).
+/// Which kernels run float32 operators (KILN_KERNELS).
+enum class Kernels : uint8_t {
+  Auto,       ///< The fastest for each call: oneDNN's or Kiln's own.
+  OneDnn,     ///< oneDNN's primitive wherever that is correct, without fusion.
+  Reference,  ///< Eigen's.
+};
+Kernels get_kernels();
+void set_kernels(Kernels kernels);
+
+/// Off selects the reference kernels, and on goes back to the choice before that (KILN_ONEDNN_ENABLED).
 bool onednn_enabled();
 void set_onednn_enabled(bool enabled);
 

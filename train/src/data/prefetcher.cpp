@@ -1,71 +1,159 @@
 #include "data/prefetcher.h"
 
+#include <kiln/function_ref.h>
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_pipeline.h>
 #include <oneapi/tbb/task_arena.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "fork_and_exit.h"
+#include "openmp.h"
 
 namespace kiln::data {
+namespace {
+
+/// TBB does not survive a fork, so the child of a process that has used it does without.
+bool may_use_tbb() {
+  static const pid_t first_user = getpid();
+  return first_user == getpid();
+}
+
+}  // namespace
+
+class Prefetcher::Workers {
+ public:
+  struct Result {
+    Sample batch;
+    std::exception_ptr failure;
+  };
+
+  Workers(const std::function<Sample(int64_t)>& make, int64_t first, int64_t last, int count, size_t capacity)
+      : make_(&make), last_(last), unclaimed_(first), wanted_(first) {
+    if (openmp::pins_threads()) cpus_ = openmp::unpinned_cpus();
+    if (count > 1 && may_use_tbb()) {
+      threads_ = std::min(count, cpus_ ? CPU_COUNT(&*cpus_) : tbb::info::default_concurrency());
+    }
+    most_ahead_ = static_cast<int64_t>(capacity) + threads_;
+    thread_ = std::thread([this] { run(); });
+  }
+
+  ~Workers() {
+    announce([&] { stopped_ = true; });
+    thread_.join();
+  }
+
+  /// Nothing if the workers have ended without it.
+  std::optional<Result> take(int64_t index) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return ended_ || ready_.contains(index); });
+    wanted_ = index + 1;
+    changed_.notify_all();
+    auto found = ready_.extract(index);
+    return found ? std::optional(std::move(found.mapped())) : std::nullopt;
+  }
+
+ private:
+  void announce(FunctionRef<void()> change) {
+    const std::scoped_lock lock(mutex_);
+    change();
+    changed_.notify_all();
+  }
+
+  void run() {
+    try {
+      if (threads_ > 1) run_pipeline();
+      while (const auto index = claim()) make(*index);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the loop's own thread makes the rest.
+    }
+    announce([&] { ended_ = true; });
+  }
+
+  void run_pipeline() {
+    // TBB counts the CPUs of the main thread, which OpenMP may have pinned.
+    std::optional<tbb::global_control> more_threads;
+    if (cpus_) more_threads.emplace(tbb::global_control::max_allowed_parallelism, CPU_COUNT(&*cpus_));
+    const auto next = [this](tbb::flow_control& flow) {
+      const auto index = claim();
+      if (!index) flow.stop();
+      return index.value_or(0);
+    };
+    // This thread is the first worker. The arena lends it the others.
+    tbb::task_arena(threads_).execute([&] {
+      tbb::parallel_pipeline(
+          static_cast<size_t>(threads_),
+          tbb::make_filter<void, int64_t>(tbb::filter_mode::serial_in_order, next) &
+              tbb::make_filter<int64_t, void>(tbb::filter_mode::parallel, [this](int64_t index) { make(index); }));
+    });
+  }
+
+  /// The next batch that no worker has begun, once there is room for it.
+  std::optional<int64_t> claim() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return stopped_ || unclaimed_ == last_ || unclaimed_ - wanted_ < most_ahead_; });
+    return stopped_ || unclaimed_ == last_ ? std::nullopt : std::optional(unclaimed_++);
+  }
+
+  void make(int64_t index) {
+    const process::Busy busy;
+    if (process::is_exiting()) {
+      announce([&] { stopped_ = true; });
+      return;
+    }
+    if (cpus_) {
+      openmp::enter();  // Which may pin this thread.
+      sched_setaffinity(0, sizeof *cpus_, &*cpus_);
+    }
+    Result result;
+    try {
+      result.batch = (*make_)(index);
+    } catch (...) {
+      result.failure = std::current_exception();
+    }
+    announce([&] { ready_.emplace(index, std::move(result)); });
+  }
+
+  const std::function<Sample(int64_t)>* make_;
+  int64_t last_;
+  std::optional<cpu_set_t> cpus_;  ///< Where the workers may run, if OpenMP pins threads.
+  int threads_ = 1;
+  int64_t most_ahead_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::map<int64_t, Result> ready_;
+  int64_t unclaimed_;
+  int64_t wanted_;
+  bool stopped_ = false;
+  bool ended_ = false;
+  std::thread thread_;
+};
 
 Prefetcher::Prefetcher(std::function<Sample(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity)
-    : make_(std::move(make)), capacity_(capacity), thread_([this, first, last, workers] {
-        try {
-          run(first, last, workers);
-        } catch (...) {
-          push({.failure = std::current_exception()});
-        }
-      }) {}
+    : make_(std::move(make)), next_(first), process_(getpid()) {
+  if (process::is_exiting()) return;
+  openmp::enter();
+  [[maybe_unused]] static const bool once = (process::watch_for_exit(), true);
+  workers_ = std::make_unique<Workers>(make_, first, last, workers, capacity);
+}
 
 Prefetcher::~Prefetcher() {
-  {
-    const std::scoped_lock lock(mutex_);
-    stopped_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
-
-void Prefetcher::run(int64_t first, int64_t last, int workers) {
-  const auto count = [&](tbb::flow_control& flow) {
-    if (first == last || stopped_) flow.stop();
-    return first++;
-  };
-  const auto make = [&](int64_t index) -> Result {
-    try {
-      return {.batch = make_(index)};
-    } catch (...) {
-      return {.failure = std::current_exception()};
-    }
-  };
-  const auto deliver = [&](Result result) { push(std::move(result)); };
-
-  // This thread is the first worker. The arena lends it the others.
-  const int threads = std::min(workers, tbb::info::default_concurrency());
-  tbb::task_arena arena(threads);
-  arena.execute([&] {
-    tbb::parallel_pipeline(static_cast<size_t>(threads),
-                           tbb::make_filter<void, int64_t>(tbb::filter_mode::serial_in_order, count) &
-                               tbb::make_filter<int64_t, Result>(tbb::filter_mode::parallel, make) &
-                               tbb::make_filter<Result, void>(tbb::filter_mode::serial_in_order, deliver));
-  });
-}
-
-void Prefetcher::push(Result result) {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return stopped_ || ready_.size() < capacity_; });
-  ready_.push_back(std::move(result));
-  changed_.notify_all();
+  // A forked child has neither the threads nor a lock that it can trust.
+  if (getpid() != process_) std::ignore = workers_.release();
 }
 
 Sample Prefetcher::pop() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !ready_.empty(); });
-  Result result = std::move(ready_.front());
-  ready_.pop_front();
-  changed_.notify_all();
-  if (result.failure) std::rethrow_exception(result.failure);
-  return std::move(result.batch);
+  const int64_t index = next_++;
+  auto result = workers_ && getpid() == process_ ? workers_->take(index) : std::nullopt;
+  if (!result) return make_(index);
+  if (result->failure) std::rethrow_exception(result->failure);
+  return std::move(result->batch);
 }
 
 }  // namespace kiln::data

@@ -2,17 +2,15 @@
 
 #include <kiln/data/dataset.h>
 #include <kiln/scoped.h>
+#include <sys/types.h>
 
-#include <atomic>
-#include <condition_variable>
-#include <deque>
 #include <functional>
-#include <mutex>
-#include <thread>
+#include <memory>
 
 namespace kiln::data {
 
 /// Makes the batches [first, last) ahead of their use, on a TBB pipeline. Its threads sleep while enough are waiting.
+/// Where they are gone, in a forked child or once the process exits, each batch is made as it is asked for.
 class Prefetcher : Scoped {
  public:
   Prefetcher(std::function<Sample(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity);
@@ -23,21 +21,12 @@ class Prefetcher : Scoped {
   Sample pop();
 
  private:
-  struct Result {
-    Sample batch;
-    std::exception_ptr failure;
-  };
-
-  void run(int64_t first, int64_t last, int workers);
-  void push(Result result);
+  class Workers;
 
   std::function<Sample(int64_t)> make_;
-  size_t capacity_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Result> ready_;
-  std::atomic<bool> stopped_ = false;
-  std::thread thread_;
+  int64_t next_;
+  pid_t process_;
+  std::unique_ptr<Workers> workers_;
 };
 
 }  // namespace kiln::data
