@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <kiln/autograd.h>
 #include <kiln/ops.h>
+#include <kiln/profiler.h>
 #include <kiln/random.h>
 #include <kiln/settings.h>
 
@@ -10,6 +11,7 @@
 
 #include "environment.h"
 #include "guard_zones.h"
+#include "kernel_scope.h"
 #include "layouts.h"
 
 /// What the seeded property tests share.
@@ -34,6 +36,14 @@ inline void for_each_seed(int64_t count, const std::function<void()>& test) {
     EXPECT_EQ(GuardZones::broken(), broken) << "a kernel wrote outside its memory";
   }
   set_num_threads(threads);
+}
+
+/// The profile of the draws, which names the kernels that they reached.
+inline std::string profile_of(int64_t count, const std::function<void()>& test) {
+  profiler::start();
+  for_each_seed(count, test);
+  profiler::stop();
+  return profiler::table();
 }
 
 inline int64_t between(int64_t low, int64_t high) { return low + default_generator().below(high - low + 1); }

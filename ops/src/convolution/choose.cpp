@@ -2,6 +2,7 @@
 
 #include "convolution/kernels.h"
 
+#include "kernels/choice.h"
 #include "kernels/gemm.h"
 
 namespace kiln::conv {
@@ -25,7 +26,7 @@ bool winograd_wins(const ConvGeometry& g) {
 
 const Kernel& choose(const ConvGeometry& g, const Array& x) {
   if (!is_accelerated(x) || g.out_channels == 0) return kReference;
-  if (g.rank != 2 || g.dilation != Triple{1, 1, 1}) return kOneDnn;
+  if (prefers_onednn() || g.rank != 2 || g.dilation != Triple{1, 1, 1}) return kOneDnn;
 
   if (!g.transposed && winograd_wins(g)) return kWinograd;
   if (!fusion_enabled()) return kOneDnn;

@@ -52,7 +52,7 @@ struct ConvGeometry {
   }
 
   void sign(cache::Signature& key) const {
-    key.add(rank).add(batch).add(groups).add(in_channels).add(out_channels).add(inference);
+    key.add(rank).add(transposed).add(batch).add(groups).add(in_channels).add(out_channels).add(inference);
     for (const Triple* values : {&in, &out, &kernel, &stride, &dilation, &padding}) {
       for (const int64_t value : *values) key.add(value);
     }

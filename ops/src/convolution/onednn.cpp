@@ -1,6 +1,8 @@
 #include "array_math.h"
 #include "convolution/descriptors.h"
+#include "convolution/explicit_padding.h"
 #include "convolution/kernels.h"
+#include "fork_and_exit.h"
 #include "fusion/layer_weights.h"
 #include "primitive.h"
 
@@ -50,6 +52,7 @@ auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g,
 
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
+  if (process::is_exiting()) return kReference.forward(g, x, weight, bias, epilogue);
   // With post-ops, oneDNN finishes a deconvolution in scalar code.
   const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue, g.inference ? g.out_channels : 0);
   const bool has_bias = bias.defined() || post.scale.defined();
@@ -89,7 +92,21 @@ Array subsampled(const ConvGeometry& g, Array array, const Triple& sizes) {
   return to_channels_last(array);
 }
 
+/// Whether one stride can take a window from the padding before the input into that after it. On AVX-512, oneDNN's
+/// weight gradient then loses its place along the depth or the height, and reads and writes past its arrays.
+bool strides_across_input(const ConvGeometry& g) {
+  for (size_t axis = 0; axis < 3; ++axis) {
+    if (g.stride[axis] > 1 && g.padding[axis] > 0 && g.in[axis] < g.reach(axis) + g.stride[axis]) return true;
+  }
+  return false;
+}
+
 Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
+  if (strides_across_input(g.transposed ? g.adjoint() : g)) {
+    if (g.transposed) return weight_gradient(g.adjoint(), dy, x);
+    if (!can_pad(g)) return kReference.backward(g, x, {}, dy).weight;
+    return weight_gradient(without_padding(g), padded(g, x, 0), dy);
+  }
   // oneDNN's own way with strided 1x1 kernels is wrong for few channels, and overruns its scratchpad.
   if (g.taps() == 1 && g.in != g.out && g.padding == Triple{}) {
     ConvGeometry dense = g;
@@ -110,8 +127,13 @@ Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
   return dw;
 }
 
+Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
+  if (process::is_exiting()) return kReference.backward(g, x, weight, dy);
+  return one_by_one<input_gradient, weight_gradient>(g, x, weight, dy);
+}
+
 }  // namespace
 
-const Kernel kOneDnn{forward, one_by_one<input_gradient, weight_gradient>};
+const Kernel kOneDnn{forward, backward};
 
 }  // namespace kiln::conv

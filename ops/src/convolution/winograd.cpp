@@ -6,9 +6,9 @@
 #include <limits>
 
 #include "convolution/kernels.h"
+#include "convolution/winograd_input.h"
 #include "convolution/winograd_transforms.h"
 #include "derived.h"
-#include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
 #include "kernels/partial_sums.h"
 #include "kernels/scan.h"
@@ -19,8 +19,8 @@
 namespace kiln::conv {
 namespace {
 
-using fusion::PixelReader;
 using fusion::PixelWriter;
+using winograd::Input;
 using winograd::kPoints;
 using winograd::kSpan;
 using winograd::Points;
@@ -49,7 +49,7 @@ struct Tiling {
   int64_t height(int64_t strip) const { return std::min(side, g.out[1] - (strip % down * side)); }
 
   /// The pixels of the input that the strips from `begin` read, or a few more.
-  void look_ahead(const PixelReader& x, int64_t begin, int64_t end, Lookahead& lookahead) const {
+  void look_ahead(const Input& x, int64_t begin, int64_t end, Lookahead& lookahead) const {
     const auto first_row = [&](int64_t strip) { return (strip / down * g.in[1]) + (strip % down * side); };
     x.look_ahead(first_row(begin) * g.in[2], (first_row(end) - first_row(begin) + 1) * g.in[2], lookahead);
   }
@@ -79,19 +79,21 @@ struct PointBuffer {
   Points points;
 };
 
-void transform_inputs(const Tiling& t, const PixelReader& x, int64_t begin, int64_t end, const Points& to) {
+void transform_inputs(const Tiling& t, const Input& x, int64_t begin, int64_t end, const Points& to) {
   const int64_t width = (t.across * t.side) + t.size - 1;
   const int64_t pitch = width * t.g.in_channels;
   const Buffer rows = Buffer::floats(kSpan * pitch);
   for (int64_t strip = begin; strip < end; ++strip) {
     x.read_padded(strip / t.down, (strip % t.down * t.side) - t.g.padding[1], kSpan, t.g.padding[2], width,
                   rows.data<float>());
+    // The rows that overlap the next strip are watched with that one.
+    x.watch(rows.data<float>(), ((strip + 1) % t.down == 0 ? kSpan : t.side) * pitch);
     winograd::transform_input(t.size, {rows.data<float>(), pitch, t.g.in_channels, t.g.in_channels}, t.across,
                               to.from_item((strip - begin) * t.across));
   }
 }
 
-void transform_all_inputs(const Tiling& t, const PixelReader& x, const Points& to) {
+void transform_all_inputs(const Tiling& t, const Input& x, const Points& to) {
   parallel_for(t.strips, 1,
                [&](int64_t begin, int64_t end) { transform_inputs(t, x, begin, end, to.from_item(begin * t.across)); });
 }
@@ -102,8 +104,9 @@ class GradientStrips {
   GradientStrips(const Tiling& t, int64_t count)
       : t_(&t), pitch_(t.across * t.side * t.g.out_channels), rows_(Buffer::floats(count * t.side * pitch_)) {}
 
-  void read(const PixelReader& dy, int64_t strip, int64_t slot) const {
+  void read(const Input& dy, int64_t strip, int64_t slot) const {
     dy.read_padded(strip / t_->down, strip % t_->down * t_->side, t_->side, 0, t_->across * t_->side, at(slot));
+    dy.watch(at(slot), t_->side * pitch_);
   }
   void transform(int64_t slot, int64_t first_channel, int64_t channels, const Points& to) const {
     winograd::transform_gradient(t_->size, {at(slot) + first_channel, pitch_, t_->g.out_channels, channels}, t_->across,
@@ -200,8 +203,8 @@ bool pass_on(const Tiling& t, const PixelWriter& y, int64_t part, int64_t begin,
   return finite;
 }
 
-bool correlate_by_panels(const Tiling& t, const PixelReader& x, const float* weights, bool flipped,
-                         const PixelWriter& y, const WeightPoints* kept) {
+bool correlate_by_panels(const Tiling& t, const Input& x, const float* weights, bool flipped, const PixelWriter& y,
+                         const WeightPoints* kept) {
   const int64_t tiles = t.strips * t.across;
   // A stretch of transformed weights stays in the cache, and pays for adding to the products again.
   int64_t stretch = t.depth;
@@ -236,7 +239,7 @@ bool correlate_by_panels(const Tiling& t, const PixelReader& x, const float* wei
   return finite;
 }
 
-bool correlate_by_tiles(const Tiling& t, const PixelReader& x, const WeightPoints& weights, const PixelWriter& y) {
+bool correlate_by_tiles(const Tiling& t, const Input& x, const WeightPoints& weights, const PixelWriter& y) {
   std::atomic<bool> finite = true;
   const int64_t block = t.strips_for(24);
   Partition(t.strips, 1).run([&](int64_t part, int64_t begin, int64_t end) {
@@ -260,7 +263,7 @@ bool correlate_by_tiles(const Tiling& t, const PixelReader& x, const WeightPoint
 }
 
 /// False if a result is not finite. The transforms spread such values over their tiles, so it must be worked out again.
-bool correlate(const Tiling& t, const PixelReader& x, const Array& weight, const LayoutPtr& layout, bool flipped,
+bool correlate(const Tiling& t, const Input& x, const Array& weight, const LayoutPtr& layout, bool flipped,
                const PixelWriter& y) {
   if (t.by_panels() && !t.g.inference) {
     return correlate_by_panels(t, x, PackedInput(weight, layout).data(), flipped, y, nullptr);
@@ -292,7 +295,7 @@ void add_tiles(const Tiling& t, int64_t index, int64_t tiles, const Points& inpu
   }
 }
 
-bool weight_gradient(const Tiling& t, const PixelReader& x, const PixelReader& dy, float* dw) {
+bool weight_gradient(const Tiling& t, const Input& x, const Input& dy, float* dw) {
   constexpr int64_t kInputBlock = 16;
   std::atomic<bool> finite = true;
   const auto restore_panel = [&](int64_t index, const Points& sums) {
@@ -366,34 +369,36 @@ bool weight_gradient(const Tiling& t, const PixelReader& x, const PixelReader& d
 
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
-  const PixelReader reader(x);
+  const Input reader(x, g.groups);
   const profile::Span span({"convolution", "forward", "kiln:winograd"}, x.shape, g.flops());
   PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
-  if (correlate(Tiling(g), reader, weight, layouts_of(g)->forward, false, y)) return std::move(y).finish();
+  if (correlate(Tiling(g), reader, weight, layouts_of(g)->forward, false, y) && !reader.has_outliers()) {
+    return std::move(y).finish();
+  }
   if (epilogue.moments != nullptr) epilogue.moments->reset();
   return kOneDnn.forward(g, x, weight, bias, epilogue);
 }
 
 Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
-  const PixelReader upstream(dy);
+  const Input upstream(dy, g.groups);
   const auto layouts = layouts_of(g);
   Gradients result;
-  bool finite = true;
+  bool sound = true;
   if (x.defined()) {
-    const PixelReader reader(x);
+    const Input reader(x, g.groups);
     const profile::Span span({"convolution", "backward weights", "kiln:winograd"}, x.shape, g.flops());
     result.weight = Array::empty(g.weight_shape());
     const PackedOutput dw(result.weight, layouts->forward);
-    finite = weight_gradient(Tiling(g), reader, upstream, dw.data());
+    sound = weight_gradient(Tiling(g), reader, upstream, dw.data()) && !reader.has_outliers();
     dw.finish();
   }
-  if (weight.defined() && finite) {
+  if (weight.defined() && sound) {
     const profile::Span span({"convolution", "backward data", "kiln:winograd"}, g.input_shape(), g.flops());
     PixelWriter dx = fusion::gradient_writer(g.input_shape(), x);
-    finite = correlate(Tiling(input_gradient_geometry(g)), upstream, weight, layouts->backward, true, dx);
+    sound = correlate(Tiling(input_gradient_geometry(g)), upstream, weight, layouts->backward, true, dx);
     result.input = std::move(dx).finish();
   }
-  return finite ? result : kOneDnn.backward(g, x, weight, dy);
+  return sound && !upstream.has_outliers() ? result : kOneDnn.backward(g, x, weight, dy);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "array_math.h"
 #include "convolution/descriptors.h"
+#include "convolution/explicit_padding.h"
 #include "derived.h"
 #include "elementwise.h"
 #include "packed.h"
@@ -55,6 +56,8 @@ struct Entry {
   LayoutPtr weights;
   /// Without VNNI, two products are added in 16 bits, which only weights of half the size cannot saturate.
   bool halves_weights;
+  dnnl::memory::desc scales;
+  dnnl::memory::desc zero_point = strided_desc({1}, {1}, Type::s32);
 };
 
 Entry make_entry(const Problem& p, const Tail& tail) {
@@ -68,7 +71,8 @@ Entry make_entry(const Problem& p, const Tail& tail) {
   const Primitive primitive(primitives, describe, p.g.flops());
   const std::string_view kernel = primitive.kernel();
   return {primitive, Layout::make(primitive.desc(DNNL_ARG_WEIGHTS), d.plain_weights),
-          kernel.find("vnni") == std::string_view::npos && kernel.find("amx") == std::string_view::npos};
+          kernel.find("vnni") == std::string_view::npos && kernel.find("amx") == std::string_view::npos,
+          contiguous_desc({p.g.out_channels})};
 }
 
 Array packed_weights(const Array& weight, const Entry& entry) {
@@ -100,9 +104,25 @@ Scaling scaling_of(const Problem& p, const fusion::PostOps& post, Grid unit, boo
   return scaling;
 }
 
+/// On AVX-512, oneDNN's correction of the sums for padding under a zero point can be garbage, and so can the sum of a
+/// window that holds only padding.
+bool needs_explicit_padding(const Problem& p) {
+  for (size_t axis = 0; axis < 3; ++axis) {
+    const int64_t widest = std::max(p.g.padding[axis], p.g.padding_after(axis));
+    if (widest >= (p.x.grid.zero_point != 0 ? 1 : p.g.reach(axis))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Array onednn(const Problem& p, const fusion::Epilogue& epilogue) {
+  if (needs_explicit_padding(p)) {
+    Problem inside = p;
+    inside.x.values = conv::padded(p.g, p.x.values, p.x.grid.zero_point);
+    inside.g = conv::without_padding(p.g);
+    return onednn(inside, epilogue);
+  }
   fusion::PostOps post(epilogue, p.g.out_channels);
   if (!post.rest.scale.defined() && post.rest.activation.is_on_onednn() && post.activation.is_none()) {
     std::swap(post.activation, post.rest.activation);
@@ -119,13 +139,14 @@ Array onednn(const Problem& p, const fusion::Epilogue& epilogue) {
                    [&] { return scaling_of(p, post, tail.unit, halved); });
 
   Array y = Array::strided(p.shape, p.strides, tail.result ? DType::UInt8 : DType::Float32);
-  entry->primitive.run({{DNNL_ARG_SRC, p.x.values.read_bytes()},
-                        {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, has_zero_point ? &p.x.grid.zero_point : nullptr},
-                        {DNNL_ARG_WEIGHTS, weights->read_bytes()},
-                        {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scaling->factors.data()},
-                        {DNNL_ARG_BIAS, scaling->offsets.data()},
-                        {fusion::PostOps::kResidualArgument, tail.residual.read_bytes()},
-                        {DNNL_ARG_DST, y.write_bytes()}});
+  entry->primitive.run(
+      {{DNNL_ARG_SRC, p.x.values.read_bytes()},
+       {DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC, has_zero_point ? &p.x.grid.zero_point : nullptr, &entry->zero_point},
+       {DNNL_ARG_WEIGHTS, weights->read_bytes()},
+       {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scaling->factors.data(), &entry->scales},
+       {DNNL_ARG_BIAS, scaling->offsets.data()},
+       {fusion::PostOps::kResidualArgument, tail.residual.read_bytes()},
+       {DNNL_ARG_DST, y.write_bytes()}});
   return fusion::apply(post.rest, std::move(y));
 }
 
