@@ -40,8 +40,8 @@ def run_onnx(name: str, seconds: float) -> Run:
     return measure(sys.executable, HERE / "pytorch" / "onnx_bench.py", name, f"--seconds={seconds}")
 
 
-def run_kiln(name: str, seconds: float) -> Run:
-    return measure(PROGRAMS / "kiln_bench", name, f"--seconds={seconds}")
+def run_kiln(name: str, seconds: float, kernels: str = "auto") -> Run:
+    return measure("env", f"KILN_KERNELS={kernels}", PROGRAMS / "kiln_bench", name, f"--seconds={seconds}")
 
 
 def step_flops(name: str) -> float:
@@ -73,9 +73,11 @@ def compare(name: str, modes: list[str], pairs: int, seconds: float, peak_gflops
     modes = [mode for mode in modes if mode != "compile" or not WORKLOADS[name].variable]
     mode = modes[0] if len(modes) == 1 else min(modes, key=lambda mode: run_pytorch(name, mode, seconds).step_ms)
     runs: list[tuple[Run, Run]] = []
+    onednn_ratios: list[float] = []
     onnx_ratios: list[float] = []
     for _ in range(pairs):
         runs.append((run_pytorch(name, mode, seconds), run_kiln(name, seconds)))
+        onednn_ratios.append(runs[-1][0].step_ms / run_kiln(name, seconds, "onednn").step_ms)
         if not WORKLOADS[name].train:
             onnx_ratios.append(runs[-1][0].step_ms / run_onnx(name, seconds).step_ms)
     ratios = [theirs.step_ms / ours.step_ms for theirs, ours in runs]
@@ -85,7 +87,8 @@ def compare(name: str, modes: list[str], pairs: int, seconds: float, peak_gflops
     onnx = f"{statistics.median(onnx_ratios):.2f}" if onnx_ratios else ""
     return (
         f"| {name} | {mode} | {their_ms:.4g} | {our_ms:.4g} | **{statistics.median(ratios):.2f}** "
-        f"| {min(ratios):.2f} to {max(ratios):.2f} | {their_mb:.0f} | {our_mb:.0f} | {share:.0%} | {onnx} |"
+        f"| {min(ratios):.2f} to {max(ratios):.2f} | {their_mb:.0f} | {our_mb:.0f} | {share:.0%} "
+        f"| {statistics.median(onednn_ratios):.2f} | {onnx} |"
     ), statistics.median(ratios)
 
 
@@ -107,8 +110,11 @@ def main() -> None:
 
     peak_gflops = float(subprocess.run([PROGRAMS / "fma_peak"], check=True, stdout=subprocess.PIPE).stdout)
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. FMA peak: {peak_gflops:.0f} GFLOP/s.\n")
-    print("| Workload | Mode | PyTorch ms | Kiln ms | Ratio | Spread | PyTorch MB | Kiln MB | Of FMA peak | ONNX Runtime |")
-    print("| --- | --- | --: | --: | --: | --- | --: | --: | --: | --: |", flush=True)
+    print(
+        "| Workload | Mode | PyTorch ms | Kiln ms | Ratio | Spread | PyTorch MB | Kiln MB | Of FMA peak "
+        "| KILN_KERNELS=onednn | ONNX Runtime |"
+    )
+    print("| --- | --- | --: | --: | --: | --- | --: | --: | --: | --: | --: |", flush=True)
     ratios: dict[str, float] = {}
     for name in args.workloads or WORKLOADS:
         row, ratios[name] = compare(name, args.mode or list(MODES), args.pairs, args.seconds, peak_gflops)

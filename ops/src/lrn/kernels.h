@@ -30,8 +30,9 @@ struct Kernel {
 };
 
 extern const Kernel kReference;
-/// Only for what `onednn_is_fast`.
+/// Only for what `onednn_has`.
 extern const Kernel kOneDnn;
+bool onednn_has(const Problem& problem);
 bool onednn_is_fast(const Problem& problem);
 /// Needs a positive k, and an alpha that is not negative.
 extern const Kernel kVector;

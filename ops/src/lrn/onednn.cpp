@@ -68,8 +68,11 @@ Array backward(const Problem& p, const Array& x, const Array& dy, const Array& w
 
 }  // namespace
 
+// Its window of even size is one channel short.
+bool onednn_has(const Problem& p) { return p.size % 2 == 1; }
+
+// Anything else is scalar code there.
 bool onednn_is_fast(const Problem& p) {
-  // Anything else is scalar code there, and a window of even size is one channel short.
   return onednn_has_avx512() && p.size == 5 && p.beta == 0.75 && p.channels % 16 == 0;
 }
 

@@ -2,6 +2,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "lrn/kernels.h"
 #include "recorder.h"
 #include "reference_check.h"
@@ -11,7 +12,7 @@ namespace {
 
 const lrn::Kernel& choose(const lrn::Problem& p, const Array& x) {
   if (!is_accelerated(x) || !(p.k > 0 && p.alpha >= 0 && p.beta > 0)) return lrn::kReference;
-  return lrn::onednn_is_fast(p) ? lrn::kOneDnn : lrn::kVector;
+  return (prefers_onednn() ? lrn::onednn_has(p) : lrn::onednn_is_fast(p)) ? lrn::kOneDnn : lrn::kVector;
 }
 
 }  // namespace

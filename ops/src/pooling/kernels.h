@@ -20,6 +20,7 @@ extern const Kernel kReference;
 /// For what `onednn_has`, and for a maximum only over finite values. Forward also takes bytes.
 extern const Kernel kOneDnn;
 bool onednn_has(const PoolGeometry& geometry);
+bool onednn_is_fast(const PoolGeometry& geometry);
 /// Any average.
 extern const Kernel kAverage;
 /// Max pooling with up to `kMostTaps` taps. It applies a pending batch norm and clamp as it reads.

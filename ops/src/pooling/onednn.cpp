@@ -17,9 +17,11 @@ struct Descriptors {
         y(strided_desc(g.output_shape(), channels_last_strides(g.output_shape()), type)),
         kernel(to_dims(last_axes(g.kernel, g.rank))),
         stride(to_dims(last_axes(g.stride, g.rank))),
-        gaps(g.rank, 0),
         before(to_dims(last_axes(g.padding, g.rank))) {
-    for (size_t axis = 3 - g.rank; axis < 3; ++axis) after.push_back(g.padding_after(axis));
+    for (size_t axis = 3 - g.rank; axis < 3; ++axis) {
+      gaps.push_back(g.dilation[axis] - 1);
+      after.push_back(g.padding_after(axis));
+    }
     if (g.kind == Kind::AverageWithPadding) algorithm = dnnl::algorithm::pooling_avg_include_padding;
     if (g.kind == Kind::Average) algorithm = dnnl::algorithm::pooling_avg_exclude_padding;
   }
@@ -81,9 +83,13 @@ bool onednn_has(const PoolGeometry& g) {
   for (size_t axis = 0; axis < 3; ++axis) {
     // oneDNN would count ceil mode's overhang as padding.
     if (g.kind == Kind::AverageWithPadding && g.padding_after(axis) > g.padding[axis]) return false;
+    // A dilated window may step over the whole input, and its maximum would be the lowest finite number.
+    if (g.dilation[axis] > g.in[axis]) return false;
   }
-  return g.kind != Kind::Adaptive && g.dilation == Triple{1, 1, 1};
+  return g.kind != Kind::Adaptive;
 }
+
+bool onednn_is_fast(const PoolGeometry& g) { return onednn_has(g) && g.dilation == Triple{1, 1, 1}; }
 
 const Kernel kOneDnn{forward, backward};
 

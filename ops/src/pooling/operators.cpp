@@ -2,6 +2,7 @@
 
 #include "array_math.h"
 #include "fusion/chain.h"
+#include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "pooling/kernels.h"
 #include "recorder.h"
@@ -20,7 +21,8 @@ const pooling::Kernel& choose_average(const PoolGeometry& g) {
   };
   if (std::max(side(0) * side(1), side(2)) > kMostTerms) return pooling::kReference;
   const bool is_short = side(0) * side(1) * side(2) <= kMostTerms;
-  return is_short && pooling::onednn_has(g) && g.channels >= 16 ? pooling::kOneDnn : pooling::kAverage;
+  return is_short && pooling::onednn_has(g) && (g.channels >= 16 || prefers_onednn()) ? pooling::kOneDnn
+                                                                                      : pooling::kAverage;
 }
 
 const pooling::Kernel& choose(const PoolGeometry& g, const Array& x) {
@@ -28,7 +30,8 @@ const pooling::Kernel& choose(const PoolGeometry& g, const Array& x) {
   if (g.kind != Kind::Max) return choose_average(g);
   const bool fits = g.kernel[0] * g.kernel[1] <= pooling::kMostTaps / g.kernel[2];
   if (fits && fusion::affine_recipe(x).epilogue.scale.defined()) return pooling::kFusedMax;
-  if (pooling::onednn_has(g) && all_finite(x)) return pooling::kOneDnn;
+  if ((prefers_onednn() ? pooling::onednn_has(g) : pooling::onednn_is_fast(g)) && all_finite(x))
+    return pooling::kOneDnn;
   return fits ? pooling::kFusedMax : pooling::kReference;
 }
 
@@ -60,7 +63,7 @@ Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeo
   require(g.channels > 0, "{}: the input must have channels, but has shape {}", op, x.shape);
   describe(g);
   x = to_channels_last(x);
-  if (g.kind == Kind::Max && !record.active() && x.is_disposable() && pooling::onednn_has(g) &&
+  if (g.kind == Kind::Max && !record.active() && x.is_disposable() && pooling::onednn_is_fast(g) &&
       fusion::origin_of(x) == fusion::Origin::Int8Layer) {
     return wrap(deferred_max(g, std::move(x)));
   }
