@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
-#include <kiln/profiler.h>
+#include <kiln/optim/sgd.h>
+
+#include <set>
+#include <sstream>
 
 #include "draws.h"
 
@@ -11,16 +14,15 @@ class RandomGraph {
  public:
   explicit RandomGraph(int64_t channels) : channels_(channels), seed_(between(0, 1 << 30)) {}
 
+  /// Inputs that keep every value far enough from a kink for rounding to leave it on its side.
   Tensors inputs(int64_t side) const {
-    const auto weight = [&](int64_t inputs, int64_t size) {
-      return (randn({channels_, inputs, size, size}) / std::sqrt(size * size * inputs)).requires_grad_();
-    };
-    return {randn({3, channels_, side, side}, {.requires_grad = true}),
-            weight(channels_, 3),
-            weight(channels_, 1),
-            weight(1, 3),
-            (rand({channels_}) + 0.5).requires_grad_(),
-            randn({channels_}, {.requires_grad = true})};
+    for (;;) {
+      Tensors drawn = any_inputs(side);
+      const NoGradGuard no_grad;
+      near_kink_ = false;
+      results_of(std::cref(*this), drawn, DType::Float64);
+      if (!near_kink_) return drawn;
+    }
   }
 
   Tensor operator()(const Tensors& in) const {
@@ -38,6 +40,38 @@ class RandomGraph {
   }
 
  private:
+  Tensors any_inputs(int64_t side) const {
+    const auto weight = [&](int64_t inputs, int64_t size) {
+      return (randn({channels_, inputs, size, size}) / std::sqrt(size * size * inputs)).requires_grad_();
+    };
+    return {randn({3, channels_, side, side}, {.requires_grad = true}),
+            weight(channels_, 3),
+            weight(channels_, 1),
+            weight(1, 3),
+            (rand({channels_}) + 0.5).requires_grad_(),
+            randn({channels_}, {.requires_grad = true})};
+  }
+
+  /// Only in float64, where nothing fuses. A distance of exactly 0 comes from clamped values, and is so in float32 too.
+  void note(const Tensor& distances) const {
+    near_kink_ = near_kink_ || sum(logical_and(distances != 0, abs(distances) < 2e-5)).item() > 0;
+  }
+
+  Tensor before_kinks(Tensor x, std::initializer_list<double> kinks = {0}) const {
+    if (x.dtype() != DType::Float64) return x;
+    for (const double kink : kinks) note(x - kink);
+    return x;
+  }
+
+  Tensor before_pooling(Tensor x) const {
+    if (x.dtype() != DType::Float64) return x;
+    const Tensor largest = max_pool2d(x, 3, {.stride = 1, .padding = 1});
+    const Tensor padded = pad(x, {1, 1, 1, 1}, {.value = -1});
+    for (int tap = 0; tap < 9; ++tap)
+      note(largest - padded.narrow(2, tap / 3, x.size(2)).narrow(3, tap % 3, x.size(3)));
+    return x;
+  }
+
   Tensor next(Tensor x, const Tensors& in, const Tensors& kept) const {
     const Tensor bias = one_in(3) ? in[5] : Tensor();
     const auto normalize = [&](Tensor value) {
@@ -57,19 +91,19 @@ class RandomGraph {
     const Tensor other = pick(kept);
     switch (between(0, 9)) {
       case 0:
-        return relu(fresh());
+        return relu(before_kinks(fresh()));
       case 1:
-        return hardtanh_(fresh(), {-1, 2});
+        return hardtanh_(before_kinks(fresh(), {-1, 2}), {-1, 2});
       case 2:
-        return relu_(fresh() += other);
+        return relu_(before_kinks(fresh() += other));
       case 3:
         return tanh(other + fresh());
       case 4:
         return silu_(fresh());
       case 5:
-        return max_pool2d(relu_(fresh()), 3, {.stride = 1, .padding = 1});
+        return max_pool2d(before_pooling(relu_(before_kinks(fresh()))), 3, {.stride = 1, .padding = 1});
       case 6: {
-        const Tensor y = fresh();
+        const Tensor y = before_kinks(fresh());
         const Tensor before = relu(y) + y;
         y.select(1, 0) *= 2;
         return before + y;
@@ -81,7 +115,7 @@ class RandomGraph {
         return total;
       }
       case 8:
-        return relu(fresh().transpose(2, 3));
+        return relu(before_kinks(fresh()).transpose(2, 3));
       default:
         return fresh();
     }
@@ -89,6 +123,7 @@ class RandomGraph {
 
   int64_t channels_;
   uint64_t seed_;
+  mutable bool near_kink_ = false;
 };
 
 class FusionOff : Scoped {
@@ -97,7 +132,7 @@ class FusionOff : Scoped {
   ~FusionOff() { set_fusion_enabled(true); }
 };
 
-/// Rounding can put a value on the other side of a kink, which moves a few gradients far and the norm little.
+/// A gradient that passes through several batch norms is a sum that mostly cancels.
 void expect_close_in_norm(const Tensors& got, const Tensors& want) {
   ASSERT_EQ(got.size(), want.size());
   expect_close({got[0]}, {want[0]});
@@ -119,8 +154,74 @@ TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
     const Tensors plain = results_of(graph, inputs, DType::Float32);
     expect_close_in_norm(fused, plain);
     expect_close(inferred, {plain[0]});
-    expect_close({fused[0]}, {results_of(graph, inputs, DType::Float64)[0]});
+    expect_close_in_norm(fused, results_of(graph, inputs, DType::Float64));
   });
+}
+
+/// The profile's rows for `work`, each as "operator direction", but for those that only prepare or check values.
+std::set<std::string> passes_of(const std::function<void()>& work) {
+  work();
+  profiler::start();
+  work();
+  profiler::stop();
+  std::set<std::string> passes;
+  std::istringstream table(profiler::table());
+  for (std::string row; std::getline(table, row);) {
+    std::string op;
+    std::string direction;
+    std::istringstream(row) >> op >> direction;
+    if (direction == "forward" || direction == "backward") passes.insert(op.append(" ").append(direction));
+  }
+  return passes;
+}
+
+TEST(Fusion, AResidualBlockIsOneConvolutionInInference) {
+  const NoGradGuard no_grad;
+  const Tensor mean = randn({16});
+  const Tensor variance = rand({16}) + 1;
+  const Tensor x = conv2d(randn({2, 3, 12, 12}), randn({16, 3, 1, 1})).clone();
+  // Winograd's, the pointwise and the depthwise kernel, and oneDNN's.
+  for (const auto& [size, groups] : {std::pair(3, 1), {1, 1}, {3, 16}, {7, 1}}) {
+    const Tensor weight = randn({16, 16 / groups, size, size});
+    const auto block = [&] {
+      relu(batch_norm(conv2d(x, weight, {}, {.padding = size / 2, .groups = groups}), mean, variance, {}, {}) + x)
+          .materialize();
+    };
+    EXPECT_THAT(passes_of(block), testing::ElementsAre("convolution forward"));
+    const FusionOff off;
+    EXPECT_THAT(passes_of(block), testing::SizeIs(4));
+  }
+}
+
+TEST(Fusion, AnActivationJoinsALinearLayer) {
+  const Tensor x = randn({5, 32});
+  const Tensor weight = randn({32, 32});
+  EXPECT_THAT(passes_of([&] { gelu(linear(x, weight)).materialize(); }), testing::ElementsAre("linear forward"));
+}
+
+TEST(Fusion, BatchNormAndReluTakeNoPassInTraining) {
+  const Tensor x = randn({4, 16, 8, 8});
+  const Tensor weight = randn({16, 16, 1, 1}, {.requires_grad = true});
+  const auto block = [&](Tensor y) {
+    return relu(batch_norm(conv2d(std::move(y), weight), {}, {}, {}, {}, {.training = true}));
+  };
+  EXPECT_THAT(passes_of([&] { max_pool2d(block(block(x)), 2); }),
+              testing::ElementsAre("convolution forward", "pooling forward"));
+  EXPECT_THAT(passes_of([&] { sum(max_pool2d(block(block(x)), 2)).backward(); }),
+              testing::Each(
+                  testing::Not(testing::AnyOf(testing::StartsWith("activation"), testing::StartsWith("batch_norm")))));
+}
+
+TEST(Fusion, ALinearLayersGradientWaitsForTheOptimizer) {
+  const Tensor weight = randn({128, 128}, {.requires_grad = true});
+  const Tensor x = randn({16, 128});
+  optim::SGD optimizer({weight});
+  const auto forward_and_backward = [&] {
+    optimizer.zero_grad();
+    sum(linear(x, weight)).backward();
+  };
+  EXPECT_THAT(passes_of(forward_and_backward), testing::Not(testing::Contains("linear backward")));
+  EXPECT_THAT(passes_of([&] { forward_and_backward(), optimizer.step(); }), testing::Contains("linear backward"));
 }
 
 TEST(Fusion, BatchNormAndReluBetweenConvolutionsTakeNoMemory) {

@@ -10,7 +10,9 @@
 #include <optional>
 
 #include "expect_error.h"
+#include "kernel_scope.h"
 #include "layouts.h"
+#include "tensor_impl.h"
 
 namespace kiln::table {
 
@@ -42,12 +44,27 @@ Tensor Arguments::operator[](size_t index) const {
 
 namespace {
 
+/// Where the floating-point arguments come from. The layers change no value, and leave their results pending.
+enum class Source : uint8_t { Memory, BatchNorm, Convolution };
+
+Tensor from(Source source, const Tensor& x) {
+  if (source == Source::Memory || x.dtype() != DType::Float32 || x.numel() == 0) return x;
+  if (x.dim() < 2) return from(source, x.reshape({-1, 1})).reshape(x.shape());
+  const int64_t channels = x.size(1);
+  Tensor y = source == Source::Convolution && x.dim() == 4
+                 ? conv2d(x, ones({channels, 1, 1, 1}), {}, {.groups = channels})
+                 : batch_norm(x, zeros({channels}), ones({channels}), {}, {}, {.eps = 0});
+  EXPECT_EQ(array_of("", y).storage->pending() != nullptr, fusion_enabled() && get_kernels() == Kernels::Auto);
+  return y;
+}
+
 struct Variation {
   DType dtype = DType::Float32;
   Order input_order = Order::Contiguous;
   Order gradient_order = Order::Contiguous;
-  bool onednn = true;
+  Kernels kernels = get_kernels();
   bool fusion = true;
+  Source source = Source::Memory;
   bool hands_over = false;
   bool grad_mode = true;
   std::optional<size_t> only_gradient_of;
@@ -55,17 +72,13 @@ struct Variation {
 
 class Settings : Scoped {
  public:
-  explicit Settings(const Variation& variation) {
-    set_onednn_enabled(onednn_ && variation.onednn);
+  explicit Settings(const Variation& variation) : kernels_(variation.kernels) {
     set_fusion_enabled(fusion_ && variation.fusion);
   }
-  ~Settings() {
-    set_onednn_enabled(onednn_);
-    set_fusion_enabled(fusion_);
-  }
+  ~Settings() { set_fusion_enabled(fusion_); }
 
  private:
-  bool onednn_ = onednn_enabled();
+  KernelScope kernels_;
   bool fusion_ = fusion_enabled();
 };
 
@@ -93,7 +106,7 @@ Outcome run(const Row& row, const Variation& variation) {
     const bool learns = input.requires_grad() && variation.only_gradient_of.value_or(leaves.size()) == leaves.size();
     leaves.push_back(is_floating_point(input.dtype()) ? input.detach().to(variation.dtype).requires_grad_(learns)
                                                       : input);
-    outcome.arguments.push_back(laid_out(leaves.back(), variation.input_order));
+    outcome.arguments.push_back(from(variation.source, laid_out(leaves.back(), variation.input_order)));
   }
   outcome.result = row.call({outcome.arguments, variation.hands_over});
   if (outcome.result.requires_grad()) {
@@ -138,9 +151,17 @@ void expect_same_outcome(const Row& row, const Variation& variation) {
 }
 
 TEST_P(Operator, AgreesWithFloat64) { expect_same_outcome(GetParam(), {.dtype = DType::Float64}); }
-TEST_P(Operator, AgreesWithTheReferenceKernel) { expect_same_outcome(GetParam(), {.onednn = false}); }
-TEST_P(Operator, AgreesWithoutFusion) { expect_same_outcome(GetParam(), {.fusion = false}); }
+TEST_P(Operator, AgreesWithTheReferenceKernel) { expect_same_outcome(GetParam(), {.kernels = Kernels::Reference}); }
 TEST_P(Operator, AgreesWithoutAGraph) { expect_same_outcome(GetParam(), {.grad_mode = false}); }
+
+TEST_P(Operator, AgreesOnPendingArgumentsWithAndWithoutFusion) {
+  expect_same_outcome(GetParam(), {.fusion = false});
+  for (const Source source : {Source::BatchNorm, Source::Convolution}) {
+    for (const bool hands_over : {false, true})
+      expect_same_outcome(GetParam(), {.source = source, .hands_over = hands_over});
+    expect_same_outcome(GetParam(), {.source = source, .hands_over = true, .grad_mode = false});
+  }
+}
 
 TEST_P(Operator, AgreesWhenItMayReuseMemory) {
   for (const Order order : {Order::Contiguous, Order::ChannelsLast}) {
@@ -153,7 +174,7 @@ TEST_P(Operator, AgreesInEveryLayout) {
     SCOPED_TRACE(testing::Message() << "order " << static_cast<int>(order));
     expect_same_outcome(GetParam(), {.input_order = order});
     expect_same_outcome(GetParam(), {.gradient_order = order});
-    expect_same_outcome(GetParam(), {.input_order = order, .gradient_order = order, .onednn = false});
+    expect_same_outcome(GetParam(), {.input_order = order, .gradient_order = order, .kernels = Kernels::Reference});
   }
 }
 

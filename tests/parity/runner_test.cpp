@@ -6,7 +6,10 @@
 #include <kiln/serialize.h>
 
 #include <cmath>
+#include <filesystem>
+#include <set>
 
+#include "call.h"
 #include "expect_error.h"
 #include "scratch_folder.h"
 
@@ -28,6 +31,14 @@ void write_case(const std::string& path, const std::string& op, const std::strin
                   {"grad.input", one_by_two(3, 4)}});
   std::erase_if(changes, [](const auto& item) { return !item.second.defined(); });
   save(changes, path, {{"op", op}, {"attrs", attrs}});
+}
+
+TEST(ParityRunner, EveryOperatorHasACommittedCase) {
+  std::set<std::string> covered;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(KILN_CASES_DIR)) {
+    if (entry.is_regular_file()) covered.insert(load_metadata(entry.path()).at("op"));
+  }
+  for (const auto& [name, call] : operators()) EXPECT_TRUE(covered.contains(name)) << name;
 }
 
 TEST(ParityRunner, TakesNumbersListsAndNulls) {
