@@ -27,12 +27,12 @@ address() {
   for cases in "$root"/tests/parity/cases/*/; do LD_PRELOAD=$preload "$root/build/bin/kiln_parity" "$cases"; done
 }
 
-# ThreadSanitizer must see every atomic that orders two threads. So the tests are instrumented too, and the two things
-# that cannot be are left out: OpenMP's threads, and the sharing of primitives through oneDNN's own cache.
+# ThreadSanitizer must see every atomic that orders two threads. So the tests are instrumented too, and what cannot
+# be is left out: the threads of OpenMP and TBB, and the sharing of primitives through oneDNN's own cache.
 thread() {
   build build-thread thread threads_test
   KILN_NUM_THREADS=1 OMP_NUM_THREADS=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 "$root/build-thread/bin/threads_test" \
-    --gtest_filter='Threads.*:*ManyThreads*:Serving.Threads*:Cache.CreationBlocksNoOtherCall'
+    --gtest_filter='Threads.*:*ManyThreads*:Serving.Threads*:DataLoader.*:Cache.CreationBlocksNoOtherCall'
 }
 
 for kind in "$@"; do

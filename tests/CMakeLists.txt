@@ -53,7 +53,8 @@ kiln_test(ops.onednn COMMAND ${CMAKE_COMMAND} -E env ${setting_onednn} $<TARGET_
 if(KILN_SANITIZE STREQUAL thread)
   kiln_test_program(threads_test USES kiln_internals GTest::gmock GTest::gtest_main
                     SOURCES autograd/backward_test.cpp cache/allocations.cpp cache/models_test.cpp
-                            cache/signature_cache_test.cpp nn/module_test.cpp nn/serving_test.cpp)
+                            cache/signature_cache_test.cpp nn/module_test.cpp nn/serving_test.cpp
+                            train/data_test.cpp)
 endif()
 
 set_property(SOURCE train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS

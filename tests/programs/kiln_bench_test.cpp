@@ -39,6 +39,29 @@ TEST(KilnBench, MoreStepsCreateNoMorePrimitives) {
   EXPECT_EQ(more.at("cache").at("misses"), few.at("cache").at("misses"));
 }
 
+TEST(KilnBench, RunsOneDnnsPrimitivesOnRequest) {
+  setenv("KILN_KERNELS", "onednn", 1);
+  setenv("ONEDNN_VERBOSE", "1", 1);
+  const Outcome outcome = run_program({"kiln_bench", "lenet", "--steps", "1"});
+  unsetenv("KILN_KERNELS");
+  unsetenv("ONEDNN_VERBOSE");
+  for (const std::string primitive : {"convolution", "pooling", "eltwise"}) {
+    for (const char* direction : {"forward_training", "backward_data"}) {
+      EXPECT_THAT(outcome.out, testing::ContainsRegex("exec,cpu," + primitive + ",[^,]*," + direction));
+    }
+  }
+}
+
+TEST(KilnBench, RefusesAnUnknownOrContradictoryChoiceOfKernels) {
+  setenv("KILN_KERNELS", "fast", 1);
+  EXPECT_THAT(run_program({"kiln_bench", "mlp"}).err, HasSubstr("KILN_KERNELS must be auto, onednn or reference"));
+  setenv("KILN_KERNELS", "onednn", 1);
+  setenv("KILN_ONEDNN_ENABLED", "0", 1);
+  EXPECT_THAT(run_program({"kiln_bench", "mlp"}).err, HasSubstr("contradicts KILN_ONEDNN_ENABLED=0"));
+  unsetenv("KILN_KERNELS");
+  unsetenv("KILN_ONEDNN_ENABLED");
+}
+
 TEST(KilnBench, StartsFromAFileAndSavesTheResult) {
   const ScratchFolder folder;
   const auto model = workloads().at("mlp").build();

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "fork_and_exit.h"
 #include "openmp.h"
@@ -20,10 +21,14 @@
 namespace kiln::data {
 namespace {
 
-/// TBB does not survive a fork, so the child of a process that has used it does without.
+/// TBB does not survive a fork, and ThreadSanitizer cannot see how it orders its threads.
 bool may_use_tbb() {
+#ifdef __SANITIZE_THREAD__
+  return false;
+#else
   static const pid_t first_user = getpid();
   return first_user == getpid();
+#endif
 }
 
 }  // namespace
@@ -36,12 +41,12 @@ class Prefetcher::Workers {
   };
 
   Workers(const std::function<Sample(int64_t)>& make, int64_t first, int64_t last, int count, size_t capacity)
-      : make_(&make), last_(last), unclaimed_(first), wanted_(first) {
-    if (openmp::pins_threads()) cpus_ = openmp::unpinned_cpus();
-    if (count > 1 && may_use_tbb()) {
-      threads_ = std::min(count, cpus_ ? CPU_COUNT(&*cpus_) : tbb::info::default_concurrency());
-    }
-    most_ahead_ = static_cast<int64_t>(capacity) + threads_;
+      : make_(&make),
+        last_(last),
+        threads_(std::clamp(CPU_COUNT(&cpus_), 1, count)),
+        most_ahead_(static_cast<int64_t>(capacity) + threads_),
+        unclaimed_(first),
+        wanted_(first) {
     thread_ = std::thread([this] { run(); });
   }
 
@@ -69,26 +74,35 @@ class Prefetcher::Workers {
 
   void run() {
     try {
-      if (threads_ > 1) run_pipeline();
-      while (const auto index = claim()) make(*index);
+      threads_ > 1 && may_use_tbb() ? run_pipeline() : run_plain_threads();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the loop's own thread makes the rest.
     }
     announce([&] { ended_ = true; });
   }
 
+  void run_plain_threads() {
+    const auto work = [this] {
+      while (const auto index = claim()) make(*index);
+    };
+    std::vector<std::jthread> others;
+    while (std::ssize(others) + 1 < threads_) others.emplace_back(work);
+    work();
+  }
+
   void run_pipeline() {
     // TBB counts the CPUs of the main thread, which OpenMP may have pinned.
     std::optional<tbb::global_control> more_threads;
-    if (cpus_) more_threads.emplace(tbb::global_control::max_allowed_parallelism, CPU_COUNT(&*cpus_));
+    if (pinned_) more_threads.emplace(tbb::global_control::max_allowed_parallelism, CPU_COUNT(&cpus_));
+    const int threads = pinned_ ? threads_ : std::min(threads_, tbb::info::default_concurrency());
     const auto next = [this](tbb::flow_control& flow) {
       const auto index = claim();
       if (!index) flow.stop();
       return index.value_or(0);
     };
     // This thread is the first worker. The arena lends it the others.
-    tbb::task_arena(threads_).execute([&] {
+    tbb::task_arena(threads).execute([&] {
       tbb::parallel_pipeline(
-          static_cast<size_t>(threads_),
+          static_cast<size_t>(threads),
           tbb::make_filter<void, int64_t>(tbb::filter_mode::serial_in_order, next) &
               tbb::make_filter<int64_t, void>(tbb::filter_mode::parallel, [this](int64_t index) { make(index); }));
     });
@@ -107,9 +121,9 @@ class Prefetcher::Workers {
       announce([&] { stopped_ = true; });
       return;
     }
-    if (cpus_) {
+    if (pinned_) {
       openmp::enter();  // Which may pin this thread.
-      sched_setaffinity(0, sizeof *cpus_, &*cpus_);
+      sched_setaffinity(0, sizeof cpus_, &cpus_);
     }
     Result result;
     try {
@@ -122,9 +136,10 @@ class Prefetcher::Workers {
 
   const std::function<Sample(int64_t)>* make_;
   int64_t last_;
-  std::optional<cpu_set_t> cpus_;  ///< Where the workers may run, if OpenMP pins threads.
-  int threads_ = 1;
-  int64_t most_ahead_ = 0;
+  bool pinned_ = openmp::pins_threads();
+  cpu_set_t cpus_ = openmp::unpinned_cpus();
+  int threads_;
+  int64_t most_ahead_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<int64_t, Result> ready_;
