@@ -65,6 +65,25 @@ SCHEDULES: dict[str, Callable[[Optimizer], Any]] = {
     "one_cycle_three": lambda o: schedules.OneCycleLR(
         o, 0.05, 20, pct_start=0.25, base_momentum=0.5, max_momentum=0.7, three_phase=True
     ),
+    "after_cycle": lambda o: schedules.SequentialLR(
+        o,
+        [schedules.OneCycleLR(o, [0.05, 0.2], 10), schedules.ExponentialLR(o, 0.5), schedules.LambdaLR(o, math.sqrt)],
+        [6, 14],
+    ),
+    "around_cycle": lambda o: schedules.SequentialLR(
+        o,
+        [schedules.LinearLR(o), schedules.StepLR(o, 2), schedules.OneCycleLR(o, 0.05, 9), schedules.LinearLR(o)],
+        [3, 6, 15],
+    ),
+    "nested": lambda o: schedules.SequentialLR(
+        o,
+        [
+            # An inner sequence counts from 1 here, so this is Kiln's milestone 3.
+            schedules.SequentialLR(o, [schedules.LinearLR(o), schedules.CosineAnnealingWarmRestarts(o, 4)], [4]),
+            schedules.OneCycleLR(o, 0.05, 8),
+        ],
+        [13],
+    ),
     "plateau": lambda o: schedules.ReduceLROnPlateau(o),
     "plateau_rel": lambda o: schedules.ReduceLROnPlateau(o, factor=0.5, patience=1, threshold=0.2, cooldown=2, min_lr=0.02),
     "plateau_abs": lambda o: schedules.ReduceLROnPlateau(

@@ -150,6 +150,15 @@ TEST(PyTorchSteps, Schedules) {
                     {.pct_start = 0.5, .anneal_strategy = "linear", .div_factor = 10, .final_div_factor = 100}));
   FOLLOW("one_cycle_three",
          OneCycleLR(o, 0.05, 20, {.pct_start = 0.25, .base_momentum = 0.5, .max_momentum = 0.7, .three_phase = true}));
+  FOLLOW("after_cycle", SequentialLR(o,
+                                     {OneCycleLR(o, {0.05, 0.2}, 10), ExponentialLR(o, 0.5),
+                                      LambdaLR(o, [](int64_t step) { return std::sqrt(step); })},
+                                     {6, 14}));
+  FOLLOW("around_cycle", SequentialLR(o, {LinearLR(o), StepLR(o, 2), OneCycleLR(o, 0.05, 9), LinearLR(o)}, {3, 6, 15}));
+  FOLLOW(
+      "nested",
+      SequentialLR(o, {SequentialLR(o, {LinearLR(o), CosineAnnealingWarmRestarts(o, 4)}, {3}), OneCycleLR(o, 0.05, 8)},
+                   {13}));
   FOLLOW("plateau", ReduceLROnPlateau(o));
   FOLLOW("plateau_rel",
          ReduceLROnPlateau(o, {.factor = 0.5, .patience = 1, .threshold = 0.2, .cooldown = 2, .min_lr = 0.02}));

@@ -31,6 +31,12 @@ void Adam::check(const ParamGroup& group) const {
           group["beta1"], group["beta2"]);
 }
 
+std::vector<std::string> Adam::required_state(const ParamGroup& group) const {
+  std::vector<std::string> names{"step", "exp_avg", "exp_avg_sq"};
+  if (group["amsgrad"] != 0) names.emplace_back("max_exp_avg_sq");
+  return names;
+}
+
 void Adam::update(const std::vector<Job>& jobs) {
   const std::string names[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
   UpdatePass pass("adam");

@@ -39,6 +39,7 @@ OneCycleLR::OneCycleLR(Optimizer& optimizer, const std::vector<double>& max_lr, 
           "OneCycleLR: div_factor and final_div_factor must be positive, but are {} and {}", options.div_factor,
           options.final_div_factor);
   move_to(0);
+  pass_on_rates(options.div_factor);
 }
 
 void OneCycleLR::apply(ParamGroup& group, double max_lr, int64_t step) const {

@@ -2,8 +2,6 @@
 #include <kiln/checks.h>
 #include <kiln/optim/optimizer.h>
 
-#include <unordered_set>
-
 #include "nan_check.h"
 #include "state_reader.h"
 
@@ -12,6 +10,10 @@ namespace {
 
 std::string group_key(size_t group, std::string_view name) { return fmt::format("param_groups.{}.{}", group, name); }
 std::string state_key(size_t param, std::string_view name) { return fmt::format("state.{}.{}", param, name); }
+std::string initial_key(size_t group) { return fmt::format("initial_lrs.{}", group); }
+
+/// Stands for the initial rate of a group that has had no schedule.
+constexpr double kNoRate = -1;
 
 }  // namespace
 
@@ -44,12 +46,11 @@ void Optimizer::check(const ParamGroup& group) const {
 void Optimizer::add_param_group(std::vector<Tensor> params, const Hyperparameters& overrides) {
   require(!params.empty() || !groups_.empty(), "{}: the list of parameters is empty", name_);
   std::unordered_set<const TensorImpl*> seen;
-  for (const ParamGroup& group : groups_) {
-    for (const Tensor& param : group.params_) seen.insert(TensorImpl::of(name_, param).get());
-  }
   for (const Tensor& param : params) {
-    const size_t index = seen.size();
-    require(seen.insert(TensorImpl::of(name_, param).get()).second, "{}: parameter {} was given twice", name_, index);
+    const size_t index = members_.size() + seen.size();
+    const TensorImpl* identity = TensorImpl::of(name_, param).get();
+    require(!members_.contains(identity) && seen.insert(identity).second, "{}: parameter {} was given twice", name_,
+            index);
     require(param.is_leaf(), "{}: parameter {} is the result of an operator, but must be a leaf", name_, index);
     require(is_floating_point(param.dtype()), "{}: parameter {} must be floating-point, but is {}", name_, index,
             param.dtype());
@@ -61,6 +62,7 @@ void Optimizer::add_param_group(std::vector<Tensor> params, const Hyperparameter
   for (const auto& [name, value] : overrides) group[name] = value;
   check(group);
   groups_.push_back(std::move(group));
+  members_.merge(seen);
 }
 
 std::vector<double> Optimizer::learning_rates() const {
@@ -114,9 +116,17 @@ StateDict Optimizer::state_dict() const {
   for (size_t g = 0; g < groups_.size(); ++g) {
     saved[group_key(g, "params")] = number_entry<int64_t>(std::ssize(groups_[g].params_));
     for (const auto& [name, value] : groups_[g].options_) saved[group_key(g, name)] = number_entry(value);
-    for (const StateDict& state : groups_[g].states_) {
+    saved[initial_key(g)] = number_entry(groups_[g].initial_lr_.value_or(kNoRate));
+    const std::vector<std::string> required = required_state(groups_[g]);
+    for (size_t i = 0; i < groups_[g].params_.size(); ++i, ++index) {
+      const StateDict& state = groups_[g].states_[i];
       for (const auto& [name, tensor] : state) saved[state_key(index, name)] = tensor;
-      ++index;
+      // An option that was turned on after the parameter's last step needs an entry that will start as zeros.
+      const Tensor& param = groups_[g].params_[i];
+      for (const std::string& name : required) {
+        if (state.empty() || state.contains(name)) continue;
+        saved[state_key(index, name)] = wrap(filled(param.shape(), 0, param.dtype()));
+      }
     }
   }
   return saved;
@@ -131,6 +141,17 @@ void Optimizer::load_state_dict(const StateDict& state) {
     reader.expect(group_key(g, "params"), std::ssize(group.params_));
     for (auto& [name, value] : group.options_) value = reader.real(group_key(g, name));
     check(group);
+    std::vector<std::string> required = required_state(group);
+    if (reader.contains(initial_key(g))) {
+      const double rate = reader.real(initial_key(g));
+      require(rate >= 0 || rate == kNoRate, "{}: the saved \"{}\" is {}", name_, initial_key(g), rate);
+      group.initial_lr_ = rate == kNoRate ? std::nullopt : std::optional(rate);
+    } else {
+      // Version 0.1.0 wrote no initial rate, and no zeros for an option that had just been turned on.
+      ParamGroup all_off;
+      for (const auto& [name, value] : group.options_) all_off.options_[name] = 0;
+      required = required_state(all_off);
+    }
     for (size_t i = 0; i < group.params_.size(); ++i, ++index) {
       const Tensor& param = group.params_[i];
       group.states_[i].clear();
@@ -140,6 +161,11 @@ void Optimizer::load_state_dict(const StateDict& state) {
         group.states_[i][name] = name == "step"
                                      ? number_entry(reader.count(key))
                                      : reader.take(key, param.shape()).detach().to(param.dtype()).contiguous().clone();
+      }
+      for (const std::string& name : required) {
+        require(group.states_[i].empty() || group.states_[i].contains(name),
+                "{}: the saved state has other entries of parameter {}, but no \"{}\"", name_, index,
+                state_key(index, name));
       }
     }
   }

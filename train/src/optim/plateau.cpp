@@ -61,6 +61,7 @@ void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
   const Progress loaded{reader.real("best"), reader.count("num_bad_epochs"), reader.count("cooldown_counter"),
                         reader.count("last_epoch")};
   reader.finish();
+  require(!std::isnan(loaded.best), "ReduceLROnPlateau: the saved \"best\" is NaN, which no metric improves on");
   progress_ = loaded;
 }
 

@@ -3,6 +3,17 @@
 #include "optim/kernels.h"
 
 namespace kiln::optim {
+namespace {
+
+/// In the order that the kernel takes them.
+std::vector<std::string> averages_of(const ParamGroup& group) {
+  std::vector<std::string> names{"square_avg"};
+  if (group["centered"] != 0) names.emplace_back("grad_avg");
+  if (group["momentum"] != 0) names.emplace_back("momentum_buffer");
+  return names;
+}
+
+}  // namespace
 
 RMSprop::RMSprop(std::vector<Tensor> params, const RMSpropOptions& options)
     : Optimizer("RMSprop",
@@ -17,6 +28,12 @@ RMSprop::RMSprop(std::vector<Tensor> params, const RMSpropOptions& options)
   add_param_group(std::move(params));
 }
 
+std::vector<std::string> RMSprop::required_state(const ParamGroup& group) const {
+  std::vector<std::string> names = averages_of(group);
+  names.emplace_back("step");
+  return names;
+}
+
 void RMSprop::update(const std::vector<Job>& jobs) {
   UpdatePass pass("rmsprop");
   std::vector<RMSpropCoefficients> coefficients;
@@ -29,10 +46,7 @@ void RMSprop::update(const std::vector<Job>& jobs) {
                             .eps = group["eps"],
                             .momentum = group["momentum"],
                             .centered = group["centered"] != 0});
-    std::vector<std::string> names{"square_avg"};
-    if (group["centered"] != 0) names.emplace_back("grad_avg");
-    if (group["momentum"] != 0) names.emplace_back("momentum_buffer");
-    pass.add(job.param, job.grad, *job.state, names);
+    pass.add(job.param, job.grad, *job.state, averages_of(group));
     job.count_step();
   }
   pass.run([&](size_t index, const Stretch& stretch) { rmsprop_kernel(coefficients[index], stretch); });

@@ -26,6 +26,7 @@ class Adam : public Optimizer {
 
   void update(const std::vector<Job>& jobs) final;
   void check(const ParamGroup& group) const final;
+  std::vector<std::string> required_state(const ParamGroup& group) const final;
 };
 
 struct AdamWOptions {

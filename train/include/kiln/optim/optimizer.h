@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 namespace kiln::optim {
@@ -30,7 +31,7 @@ class ParamGroup {
   std::vector<Tensor> params_;
   std::vector<StateDict> states_;  ///< One for each parameter.
   Hyperparameters options_;
-  std::optional<double> initial_lr_;  ///< The rate before the first schedule was made.
+  std::optional<double> initial_lr_;  ///< What a new schedule starts from, once there has been one.
 };
 
 class Optimizer {
@@ -80,12 +81,15 @@ class Optimizer {
   virtual void update(const std::vector<Job>& jobs) = 0;
   /// Throws if the options are out of range. This one demands that none is negative or NaN.
   virtual void check(const ParamGroup& group) const;
+  /// What every step under these options leaves in a parameter's state. A saved one must have all of it, or be empty.
+  virtual std::vector<std::string> required_state(const ParamGroup& /*group*/) const { return {}; }
 
  private:
   std::string name_;
   Hyperparameters defaults_;
   std::vector<std::string> state_names_;
   std::vector<ParamGroup> groups_;
+  std::unordered_set<const TensorImpl*> members_;  ///< The parameters of all groups.
 };
 
 }  // namespace kiln::optim

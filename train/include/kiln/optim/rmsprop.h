@@ -20,6 +20,7 @@ class RMSprop final : public Optimizer {
 
  protected:
   void update(const std::vector<Job>& jobs) override;
+  std::vector<std::string> required_state(const ParamGroup& group) const override;
 };
 
 }  // namespace kiln::optim

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <functional>
 #include <memory>
+#include <set>
 
 namespace kiln::optim {
 
@@ -26,7 +27,8 @@ class LRScheduler {
   /// The learning rate of each group.
   std::vector<double> get_last_lr() const { return optimizer_->learning_rates(); }
 
-  /// The position, and the base and present rates. The other settings are the constructor's.
+  /// The position, the base and present rates, and any other option that it has set. The settings are the
+  /// constructor's.
   virtual StateDict state_dict() const;
   virtual void load_state_dict(const StateDict& state);
 
@@ -43,12 +45,19 @@ class LRScheduler {
   void move_to(int64_t step);
 
  private:
+  friend class OneCycleLR;
   friend class SequentialLR;
   std::span<ParamGroup> groups() const;
+  /// Makes later schedules start from these base rates over `divisor`.
+  void pass_on_rates(double divisor) const;
+  std::vector<Hyperparameters> group_options() const;
+  void set_group_options(const std::vector<Hyperparameters>& options) const;
 
   Optimizer* optimizer_;
   std::vector<double> base_lrs_;
+  bool has_own_base_ = false;  ///< The constructor was given the base rates.
   int64_t last_epoch_ = 0;
+  std::set<std::string> changed_options_;  ///< Besides "lr".
 };
 
 struct StepLROptions {
@@ -151,7 +160,7 @@ class LambdaLR final : public LRScheduler {
   std::function<double(int64_t)> factor_;
 };
 
-/// One schedule after another. Each starts from the base rate, at its milestone.
+/// One schedule after another. Each starts from its base rate, at its milestone.
 ///
 ///     SequentialLR schedule(optimizer, {LinearLR(optimizer, {.total_iters = 50}), CosineAnnealingLR(optimizer, 950)},
 ///                           {50});
@@ -167,8 +176,15 @@ class SequentialLR final : public LRScheduler {
 
   SequentialLR(Optimizer& optimizer, std::vector<Stage> schedulers, std::vector<int64_t> milestones);
 
+  /// With the state of each stage.
+  StateDict state_dict() const override;
+  void load_state_dict(const StateDict& state) override;
+
  private:
   void apply(ParamGroup& group, double base_lr, int64_t step) const override;
+  LRScheduler& stage(size_t index) const;
+  void load_parts(const StateDict& state);
+  bool share_base_rates();
 
   std::vector<Stage> stages_;
   std::vector<int64_t> starts_;
@@ -186,6 +202,7 @@ struct OneCycleOptions {
 };
 
 /// The learning rate rises to `max_lr` and then falls far below its start, while momentum does the opposite.
+/// Schedules that are made after it have its start, `max_lr / div_factor`, as their base rate.
 class OneCycleLR final : public LRScheduler {
  public:
   OneCycleLR(Optimizer& optimizer, double max_lr, int64_t total_steps, const OneCycleOptions& options = {})
