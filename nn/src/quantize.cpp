@@ -1,6 +1,7 @@
 #include <kiln/autograd.h>
 #include <kiln/nn/quantize.h>
 #include <kiln/ops.h>
+#include <kiln/settings.h>
 
 #include <cmath>
 #include <mutex>
@@ -38,10 +39,11 @@ using NamedLayers = std::vector<std::pair<std::string, Quantizable*>>;
 
 NamedLayers layers_of(Module& model, const std::vector<std::string>& exclude = {}) {
   const auto modules = model.named_modules();
+  const std::map<std::string, Module*> by_name(modules.begin(), modules.end());
   std::set<Module*> excluded;
   for (const std::string& name : exclude) {
-    const auto found = std::ranges::find(modules, name, &std::pair<std::string, Module*>::first);
-    require(found != modules.end(), "quantize: the model has no module \"{}\" to exclude", name);
+    const auto found = by_name.find(name);
+    require(found != by_name.end(), "quantize: the model has no module \"{}\" to exclude", name);
     for (Module* module : found->second->modules()) excluded.insert(module);
   }
   NamedLayers layers;
@@ -52,10 +54,14 @@ NamedLayers layers_of(Module& model, const std::vector<std::string>& exclude = {
   return layers;
 }
 
+std::string prefix_of(const std::string& layer) { return layer.empty() ? "" : layer + "."; }
+bool holds_nan(const Tensor& values) { return is_floating_point(values.dtype()) && any(isnan(values)).item<bool>(); }
+
 Replacement quantized(const std::string& name, Quantizable& layer, double least, double most) {
   require(layer.weight.dtype() == DType::Float32, "quantize: layer \"{}\" must be float32, but is {}", name,
           layer.weight.dtype());
   require(all(isfinite(layer.weight)).item<bool>(), "quantize: the weights of layer \"{}\" are not all finite", name);
+  require(!layer.bias.defined() || !holds_nan(layer.bias), "quantize: the bias of layer \"{}\" holds NaN", name);
   require(std::isfinite(most - least), "quantize: layer \"{}\" got an input that is not finite", name);
   const Tensor rows = layer.weight.flatten(1);
   const Tensor largest = amax(abs(rows), 1, {.keepdim = true});
@@ -76,10 +82,13 @@ fusion::Grid checked_grid(const Tensor& input_scale, const Tensor& input_zero_po
   return {scale, static_cast<int32_t>(zero_point)};
 }
 
-void freeze(Module& model) {
+/// Also returns the memory of the float32 weights, which `replaced` holds, to the system.
+void freeze(Module& model, std::vector<Replacement>& replaced) {
   model.eval();
   model.zero_grad();
   model.requires_grad_(false);
+  replaced.clear();
+  pool::release();
 }
 
 }  // namespace
@@ -141,6 +150,25 @@ quantized::Layer int8_layer(const Quantizable& layer) {
   return {layer.weight, layer.weight_scale, layer.bias, checked_grid(layer.input_scale, layer.input_zero_point)};
 }
 
+void check_int8_state(Module& model, const StateDict& entries) {
+  NamedLayers layers = layers_of(model);
+  std::erase_if(layers, [](const auto& named) { return !named.second->is_quantized(); });
+  if (layers.empty()) return;
+  const NoGradGuard no_grad;
+  for (const auto& [name, layer] : layers) {
+    const std::string prefix = prefix_of(name);
+    const auto entry = [&](const char* part, const Tensor& present) {
+      const auto given = entries.find(prefix + part);
+      return given == entries.end() ? present : given->second.to(present.dtype());
+    };
+    const Tensor weight_scale = entry("weight_scale", layer->weight_scale);
+    require(all(logical_and(isfinite(weight_scale), weight_scale >= 0)).item<bool>(),
+            "an int8 model's {}weight_scale holds a value that is negative or not finite", prefix);
+    checked_grid(entry("input_scale", layer->input_scale), entry("input_zero_point", layer->input_zero_point));
+  }
+  for (const auto& [name, values] : entries) require(!holds_nan(values), "an int8 model's {} holds NaN", name);
+}
+
 void quantize(Module& model, FunctionRef<void()> calibrate, const QuantizeOptions& options) {
   const NoGradGuard no_grad;
   const NamedLayers layers = layers_of(model, options.exclude);
@@ -154,8 +182,9 @@ void quantize(Module& model, FunctionRef<void()> calibrate, const QuantizeOption
     replacements = calibration.result();
   }
   require(!replacements.empty(), "quantize: the calibration gave no input to any convolution or linear layer");
+  std::erase_if(replacements, [](const Replacement& one) { return !quantized::sums_fit(one.weight); });
   for (Replacement& replacement : replacements) replacement.swap();
-  freeze(model);
+  freeze(model, replacements);
 }
 
 void quantize(Module& model, const std::vector<Tensor>& batches, const QuantizeOptions& options) {
@@ -167,22 +196,14 @@ void quantize(Module& model, const std::vector<Tensor>& batches, const QuantizeO
 
 void load_quantized(Module& model, const StateDict& state) {
   std::vector<Replacement> replacements;
+  bool may_all_be_float = false;
   for (const auto& [name, layer] : layers_of(model)) {
-    const std::string prefix = name.empty() ? "" : name + ".";
-    const auto weight_scale = state.find(prefix + "weight_scale");
-    if (weight_scale == state.end()) continue;
-    require(all(logical_and(isfinite(weight_scale->second), weight_scale->second >= 0)).item<bool>(),
-            "load_quantized: {} holds a value that is negative or not finite", weight_scale->first);
-    // Missing and misshapen entries are for load_state_dict to list.
-    const auto scale = state.find(prefix + "input_scale");
-    const auto zero_point = state.find(prefix + "input_zero_point");
-    if (scale != state.end() && zero_point != state.end() && scale->second.dim() + zero_point->second.dim() == 0) {
-      checked_grid(scale->second, zero_point->second);
-    }
+    may_all_be_float = may_all_be_float || layer->weight.numel() > layer->weight.size(0) * quantized::kMostSafeTerms;
+    if (!state.contains(prefix_of(name) + "weight_scale")) continue;
     replacements.push_back({layer, empty(layer->weight.shape(), {.dtype = DType::Int8}), empty({layer->weight.size(0)}),
                             empty({}), empty({}, {.dtype = DType::Int64})});
   }
-  require(!replacements.empty(),
+  require(!replacements.empty() || may_all_be_float,
           "load_quantized: the state has no weight_scale for any layer of the model; "
           "load_state_dict loads float32 weights");
   for (Replacement& replacement : replacements) replacement.swap();
@@ -192,7 +213,7 @@ void load_quantized(Module& model, const StateDict& state) {
     for (Replacement& replacement : replacements) replacement.swap();
     throw;
   }
-  freeze(model);
+  freeze(model, replacements);
 }
 
 }  // namespace kiln::nn

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "array_math.h"
+#include "int8_layer.h"
 #include "tensor_impl.h"
 
 namespace kiln::nn {
@@ -35,6 +36,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
   std::vector<std::string> wrong_shapes;
   std::vector<std::string> wrong_types;
   std::vector<std::pair<Array, Array>> copies;
+  StateDict fitting;
   for (const auto& [name, tensor] : own) {
     const auto given = state.find(name);
     if (given == state.end() || !given->second.defined()) {
@@ -51,6 +53,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
       // A source that is part of this model could be overwritten before its turn.
       const Array& source = array_of(kOp, given->second);
       copies.emplace_back(array_of(kOp, tensor), own_storages.contains(source.storage.get()) ? clone(source) : source);
+      fitting.insert(*given);
     }
   }
   for (const auto& [name, tensor] : state) {
@@ -63,6 +66,7 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
   require(!options.strict || faults.empty(),
           "{}: the state does not fit the model, which is unchanged. {{.strict = false}} loads the part that fits.{}",
           kOp, faults);
+  check_int8_state(*this, fitting);
   for (const auto& [to, from] : copies) copy(to, from);
   return keys;
 }

@@ -138,5 +138,51 @@ TEST_F(Quantize, AFileWithABadScaleChangesNothing) {
   EXPECT_EQ(layer.weight.dtype(), DType::Float32);
 }
 
+TEST_F(Quantize, AStateWithNaNAnywhereIsRefusedOnEveryPath) {
+  nn::quantize(model, {x}, {.exclude = {"head"}});
+  const Tensor before = model(x).clone();
+  for (const auto& [name, values] : model.state_dict()) {
+    if (values.dtype() == DType::Int8) continue;
+    StateDict state = model.state_dict();
+    state[name] = full_like(values, NAN, {.dtype = DType::Float32});
+    ResidualNetwork fresh(1);
+    EXPECT_THROW(nn::load_quantized(fresh, state), Error) << name;
+    EXPECT_FALSE(fresh.hidden.is_quantized());
+    EXPECT_THROW(model.load_state_dict({{name, state[name]}}, {.strict = false}), Error) << name;
+  }
+  EXPECT_TRUE(equal(model(x), before));
+
+  nn::Linear layer(2, 2);
+  layer.bias[1].fill_(NAN);
+  EXPECT_ERROR("the bias of layer \"\" holds NaN", nn::quantize(layer, {ones({1, 2})}));
+}
+
+// Without VNNI the weights are halved, so there it takes twice as many.
+TEST_F(Quantize, ALayerWhoseSumsCouldPass32BitsStaysInFloat32) {
+  nn::Linear linear(67000, 1, {.bias = false});
+  nn::Conv2d convolution(16000, 2, 3, {.bias = false});
+  const std::pair<nn::Quantizable*, Tensor> layers[] = {{&linear, ones({1, 67000})},
+                                                        {&convolution, ones({1, 16000, 3, 3})}};
+  for (const auto& [layer, input] : layers) {
+    layer->weight.fill_(1);
+    nn::quantize(*layer, {input});
+    EXPECT_FALSE(layer->is_quantized());
+    nn::load_quantized(*layer, layer->state_dict());
+    EXPECT_EQ(amin((*layer)(input)).item(), input.numel());
+  }
+}
+
+TEST_F(Quantize, ALongLayerIsInt8ForAsLongAsItsWeightsAllow) {
+  nn::Conv1d layer(70000, 2, 2, {.bias = false});
+  layer.weight.zero_().select(1, 0).fill_(1);
+  const Tensor input = ones({1, 70000, 2});
+  nn::quantize(layer, {input});
+  ASSERT_TRUE(layer.is_quantized());
+  EXPECT_LT(relative_error(layer(input), full({1, 2, 1}, 2.0)), 0.01);
+  layer.weight[1].fill_(-127);
+  EXPECT_LT(relative_error(relu(layer(input)).flatten(), tensor({2.0, 0.0})), 0.01);
+  EXPECT_NEAR(layer(input)[0][1].item(), -140000, 14);
+}
+
 }  // namespace
 }  // namespace kiln

@@ -69,5 +69,12 @@ TEST(ReleasedFiles, AnInt8ModelLoads) {
   EXPECT_LT(norm(model(result("images")) - expected).item(), 0.02 * norm(expected).item());
 }
 
+TEST(ReleasedFiles, AnInt8LayerWhoseSumsPass32BitsGivesTheRightResult) {
+  nn::Linear layer(67000, 1, {.bias = false});
+  nn::load_quantized(layer, load(file("long_int8")));
+  expect_whole(layer.state_dict(), load(file("long_int8")));
+  EXPECT_NEAR(layer(ones({1, 67000})).item(), 67000, 7);
+}
+
 }  // namespace
 }  // namespace kiln::release

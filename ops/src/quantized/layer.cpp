@@ -1,7 +1,10 @@
 #include "quantized/layer.h"
 
+#include <cstdlib>
+
 #include "array_math.h"
 #include "convolution/kernels.h"
+#include "derived.h"
 #include "elementwise.h"
 #include "fusion/chain.h"
 #include "linear/product.h"
@@ -36,7 +39,7 @@ Tensor run(const char* op, autograd::Recorder& record, ConvGeometry g, const Arr
   check_shape(op, shape);
 
   g.inference = true;
-  const auto kernel = is_accelerated(x) && g.out_channels > 0 ? onednn : reference;
+  const auto kernel = is_accelerated(x) && g.out_channels > 0 && sums_fit(layer.weight) ? onednn : reference;
   const fusion::Codes codes = fusion::codes_of(x, layer.input);
   const fusion::Inputs inputs{codes.values, weight, weight_scale, bias};
   const auto forward = [=, grid = codes.grid](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
@@ -49,7 +52,25 @@ Tensor run(const char* op, autograd::Recorder& record, ConvGeometry g, const Arr
   });
 }
 
+bool rows_fit(const Array& weight, int64_t terms) {
+  const Array rows = to_contiguous(weight);
+  const auto* codes = rows.read<int8_t>();
+  for (int64_t first = 0; first < rows.numel(); first += terms) {
+    int64_t total = 0;
+    for (const int8_t code : std::span(codes + first, terms)) total += std::abs(code);
+    if (total * 255 > INT32_MAX) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool sums_fit(const Tensor& weight) {
+  const Array& codes = array_of("quantize", weight);
+  const int64_t terms = codes.shape.slice(1, codes.rank()).numel();
+  return terms <= kMostSafeTerms ||
+         *derived::get({codes}, cache::Signature(terms), [&] { return rows_fit(codes, terms); });
+}
 
 Tensor convolution(int64_t rank, Tensor input, const Layer& layer, const ConvOptions& options) {
   constexpr const char* kOp = "quantized convolution";

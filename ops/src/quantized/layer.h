@@ -14,6 +14,11 @@ struct Layer {
   fusion::Grid input;
 };
 
+/// Up to this many weights for each output, no sum of products with bytes can pass 32 bits.
+inline constexpr int64_t kMostSafeTerms = INT32_MAX / (255 * 128);
+/// Whether no input can take an output's sum past 32 bits. A layer whose sums may pass them computes in float32.
+bool sums_fit(const Tensor& weight);
+
 Tensor convolution(int64_t rank, Tensor input, const Layer& layer, const ConvOptions& options);
 Tensor linear(Tensor input, const Layer& layer);
 
