@@ -1,6 +1,7 @@
 #include <kiln/nn/module.h>
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_set>
 
 #include "array_math.h"
@@ -49,13 +50,16 @@ Module& Module::operator=(Module&& other) noexcept {
   // `other` may be one of the children that are about to go.
   Module incoming(std::move(other));
   for (Slot& slot : slots_) {
-    const auto same = std::ranges::find(incoming.slots_, slot.name, &Slot::name);
-    if (same == incoming.slots_.end()) continue;
-    *slot.tensor = std::move(*same->tensor);
-    same->tensor = std::move(slot.tensor);
+    const auto index = incoming.slot_index_.find(slot.name);
+    if (index == incoming.slot_index_.end()) continue;
+    Slot& same = incoming.slots_[index->second];
+    *slot.tensor = std::move(*same.tensor);
+    same.tensor = std::move(slot.tensor);
   }
   slots_ = std::move(incoming.slots_);
   children_ = std::move(incoming.children_);
+  slot_index_ = std::move(incoming.slot_index_);
+  child_index_ = std::move(incoming.child_index_);
   shape_limit_ = std::move(incoming.shape_limit_);
   training_ = incoming.training_;
   return *this;
@@ -96,9 +100,7 @@ int64_t Module::shapes_held() const { return shape_limit_ ? shape_limit_->shapes
 void Module::check_name(const std::string& name) const {
   require(!name.empty() && name.find('.') == std::string::npos,
           "Module: a name must not be empty or hold a dot, but is \"{}\"", name);
-  require(std::ranges::find(slots_, name, &Slot::name) == slots_.end() &&
-              std::ranges::find(children_, name, &Child::name) == children_.end(),
-          "Module: the name \"{}\" was added twice", name);
+  require(!slot_index_.contains(name) && !has_child(name), "Module: the name \"{}\" was added twice", name);
 }
 
 void Module::check_child(const std::string& name, Module* module) const {
@@ -111,6 +113,7 @@ void Module::add_child(const std::string& name, std::shared_ptr<Module> module) 
   check_name(name);
   check_child(name, module.get());
   children_.push_back({name, std::move(module)});
+  child_index_[name] = children_.size() - 1;
 }
 
 void Module::set_child(const std::string& name, std::shared_ptr<Module> module) {
@@ -119,9 +122,9 @@ void Module::set_child(const std::string& name, std::shared_ptr<Module> module) 
 }
 
 const Module::Child& Module::child_named(const std::string& name) const {
-  const auto child = std::ranges::find(children_, name, &Child::name);
-  if (child == children_.end()) fail("{}: there is no layer \"{}\"", type_name(*this), name);
-  return *child;
+  const auto index = child_index_.find(name);
+  if (index == child_index_.end()) fail("{}: there is no layer \"{}\"", type_name(*this), name);
+  return children_[index->second];
 }
 
 void Module::throw_wrong_type(const Child& child) const {
@@ -132,6 +135,7 @@ void Module::throw_wrong_type(const Child& child) const {
 Tensor& Module::add_slot(const std::string& name, bool is_parameter, Tensor value) {
   check_name(name);
   slots_.push_back({name, is_parameter, std::make_unique<Tensor>(std::move(value))});
+  slot_index_[name] = slots_.size() - 1;
   return *slots_.back().tensor;
 }
 
@@ -177,12 +181,16 @@ std::vector<std::pair<std::string, Module*>> Module::named_children() {
 }
 
 std::vector<std::pair<std::string, Module*>> Module::named_modules() {
-  std::vector<std::pair<std::string, Module*>> found{{"", this}};
+  std::vector<std::pair<std::string, Module*>> found;
+  std::vector<std::pair<std::string, Module*>> waiting{{"", this}};
   std::unordered_set<const Module*> seen;
-  for (const auto& [name, child] : children_) {
-    for (const auto& [path, module] : child->named_modules()) {
-      if (seen.insert(module).second)
-        found.emplace_back(path.empty() ? name : fmt::format("{}.{}", name, path), module);
+  while (!waiting.empty()) {
+    const auto [path, module] = std::move(waiting.back());
+    waiting.pop_back();
+    if (!seen.insert(module).second) continue;
+    found.emplace_back(path, module);
+    for (const auto& [name, child] : std::views::reverse(module->children_)) {
+      waiting.emplace_back(path.empty() ? name : fmt::format("{}.{}", path, name), child.get());
     }
   }
   return found;

@@ -216,5 +216,31 @@ TEST(Module, RefusesMistakes) {
   EXPECT_ERROR("its own parent", loop->push_back(loop));
 }
 
+TEST(Module, AnAssignedModuleBringsItsOwnNames) {
+  nn::ModuleDict heads;
+  heads.add("old", nn::ReLU());
+  heads.add_buffer("count", zeros({1}));
+  nn::ModuleDict others;
+  others.add("first", nn::Tanh());
+  const nn::Module& second = others.add("second", nn::ReLU());
+  heads = std::move(others);
+  EXPECT_EQ(&heads["second"], &second);
+  EXPECT_ERROR("there is no layer \"old\"", heads["old"]);
+  EXPECT_ERROR("\"first\" was added twice", heads.add_buffer("first", zeros({1})));
+  heads.add("count", nn::ReLU());
+  EXPECT_THAT(heads.keys(), ElementsAre("first", "second", "count"));
+}
+
+TEST(Module, ListsASharedSubtreeOnceHoweverManyPathsLeadToIt) {
+  auto level = std::make_shared<nn::Sequential>();
+  for (int depth = 0; depth < 60; ++depth) {
+    const auto below = std::exchange(level, std::make_shared<nn::Sequential>());
+    level->push_back(below);
+    level->push_back(below);
+  }
+  EXPECT_EQ(level->modules().size(), 61);
+  EXPECT_EQ(level->named_modules()[3].first, "0.0.0");
+}
+
 }  // namespace
 }  // namespace kiln

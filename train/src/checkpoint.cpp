@@ -1,7 +1,7 @@
 #include <kiln/checkpoint.h>
 #include <kiln/random.h>
+#include <kiln/settings.h>
 
-#include <algorithm>
 #include <filesystem>
 
 #include "distributed/collectives.h"
@@ -42,8 +42,9 @@ Checkpoint& Checkpoint::add(const std::string& name, std::function<StateDict()> 
                             std::function<void(const StateDict&)> set) {
   require(!name.empty() && name.find('.') == std::string::npos,
           "Checkpoint: a name must not be empty or hold a dot, but is \"{}\"", name);
-  require(std::ranges::find(parts_, name, &Entry::name) == parts_.end(), "Checkpoint: \"{}\" is tracked already", name);
+  require(!index_of_.contains(name), "Checkpoint: \"{}\" is tracked already", name);
   parts_.push_back({name, std::move(get), std::move(set)});
+  index_of_[name] = parts_.size() - 1;
   return *this;
 }
 
@@ -100,10 +101,10 @@ std::vector<StateDict> Checkpoint::read_parts(const std::string& path) const {
   std::vector<StateDict> states(parts_.size());
   for (const auto& [key, tensor] : tensors) {
     const size_t dot = key.find('.');
-    const auto part = std::ranges::find(parts_, key.substr(0, dot), &Entry::name);
-    require(part != parts_.end(), "Checkpoint: {} holds \"{}\", which this run does not track", path,
+    const auto part = index_of_.find(key.substr(0, dot));
+    require(part != index_of_.end(), "Checkpoint: {} holds \"{}\", which this run does not track", path,
             key.substr(0, dot));
-    states[static_cast<size_t>(part - parts_.begin())][key.substr(dot + 1)] = tensor;
+    states[part->second][key.substr(dot + 1)] = tensor;
   }
   return states;
 }
@@ -121,14 +122,18 @@ bool Checkpoint::load_if_exists(const std::string& path) const {
 }
 
 void Checkpoint::load(const std::string& path) const {
-  const std::vector<StateDict> states = read_parts(path);
+  set_parts(read_parts(path), path);
+  pool::release();  // It has held the file, and a copy of the state before.
+}
+
+void Checkpoint::set_parts(std::vector<StateDict> states, const std::string& path) const {
   std::vector<StateDict> before;
   before.reserve(parts_.size());
   for (const Entry& part : parts_) before.push_back(snapshot(part.get()));
 
   size_t loaded = 0;
   try {
-    for (; loaded < parts_.size(); ++loaded) parts_[loaded].set(states[loaded]);
+    for (; loaded < parts_.size(); ++loaded) parts_[loaded].set(std::exchange(states[loaded], {}));
   } catch (const std::exception& error) {
     for (size_t i = loaded; i-- > 0;) parts_[i].set(before[i]);
     try {

@@ -53,8 +53,10 @@ class Checkpoint {
   Checkpoint& add(const std::string& name, std::function<StateDict()> get, std::function<void(const StateDict&)> set);
   void check_metadata(const std::string& path) const;
   std::vector<StateDict> read_parts(const std::string& path) const;
+  void set_parts(std::vector<StateDict> states, const std::string& path) const;
 
   std::vector<Entry> parts_;
+  std::map<std::string, size_t> index_of_;
   Metadata settings_;
 };
 

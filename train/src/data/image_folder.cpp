@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "image/codecs.h"
@@ -75,16 +76,18 @@ ImageFolder::ImageFolder(const std::string& root, ImageFolderOptions options) : 
     for (const fs::path& folder : folders) names.push_back(folder.filename());
   }
 
+  std::map<std::string, int64_t> labels;
+  for (int64_t label = 0; label < std::ssize(names); ++label) labels.emplace(names[label], label);
+
   std::error_code unlistable;
   Walk walk{.ancestors = {fs::canonical(root, unlistable)}};
   for (const fs::path& folder : folders) {
-    const auto name = std::ranges::find(names, folder.filename().string());
-    require(name != names.end(), "ImageFolder: {} is not one of the classes {}", folder.string(), names);
+    const auto label = labels.find(folder.filename());
+    require(label != labels.end(), "ImageFolder: {} is not one of the classes {}", folder.string(), names);
     walk.visit(folder);
     require(!walk.images.empty() || options_.allow_empty,
             "ImageFolder: {} holds no JPEG or PNG file; remove it, or set allow_empty", folder.string());
-    for (std::string& path : std::exchange(walk.images, {}))
-      samples_.push_back({std::move(path), name - names.begin()});
+    for (std::string& path : std::exchange(walk.images, {})) samples_.push_back({std::move(path), label->second});
   }
   if (!walk.unsupported.empty()) {
     logging::warn(fmt::format("ImageFolder: left out {} image(s) that are neither JPEG nor PNG, such as {}",

@@ -130,6 +130,7 @@ class Module {
   };
   /// For containers: every child as it was added, repeats included.
   const std::vector<Child>& child_slots() const { return children_; }
+  bool has_child(const std::string& name) const { return child_index_.contains(name); }
   const Child& child_named(const std::string& name) const;
   template <std::derived_from<Module> M>
   M& child_as(const Child& child) const {
@@ -166,6 +167,8 @@ class Module {
 
   std::vector<Slot> slots_;
   std::vector<Child> children_;
+  std::map<std::string, size_t> slot_index_;
+  std::map<std::string, size_t> child_index_;
   std::unique_ptr<cache::ShapeLimit> shape_limit_;
   bool training_ = true;
 };
