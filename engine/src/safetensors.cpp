@@ -4,13 +4,16 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <nlohmann/json.hpp>
+#include <filesystem>
 #include <set>
 
 #include "array_math.h"
 #include "file.h"
 #include "half.h"
+#include "json_object.h"
 #include "parallel.h"
+#include "shard_index.h"
+#include "transient.h"
 
 namespace kiln::safetensors {
 namespace {
@@ -24,15 +27,17 @@ constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 
 template <class Stored>
 int64_t to_int64(Stored value) {
-  return value;
+  if constexpr (std::is_same_v<Stored, uint64_t>)
+    require(std::in_range<int64_t>(value), "{} is too large for int64", value);
+  return static_cast<int64_t>(value);
 }
 
 bool to_bool(uint8_t byte) { return byte != 0; }
 
 template <class Stored, auto Convert>
-void decode(const Buffer& stored, const Array& array) {
-  auto* values = array.write<decltype(Convert(Stored()))>();
-  parallel_for(array.numel(), kGrain, [&](int64_t begin, int64_t end) {
+void decode(const Buffer& stored, int64_t count, void* result) {
+  auto* values = static_cast<decltype(Convert(Stored()))*>(result);
+  parallel_for(count, kGrain, [&](int64_t begin, int64_t end) {
     std::transform(stored.data<Stored>() + begin, stored.data<Stored>() + end, values + begin, Convert);
   });
 }
@@ -41,16 +46,20 @@ struct Encoding {
   std::string_view name;
   uint64_t bytes;
   DType dtype;
-  void (*decode)(const Buffer&, const Array&) = nullptr;  ///< Null if the stored bytes are the values.
+  void (*decode)(const Buffer& stored, int64_t count,
+                 void* values) = nullptr;  ///< Null if the stored bytes are the values.
 };
 
 // The first for each DType is the one that is written.
-constexpr std::array<Encoding, 12> kEncodings{{
+constexpr std::array<Encoding, 15> kEncodings{{
     {"F64", 8, DType::Float64},
     {"F32", 4, DType::Float32},
     {"F16", 2, DType::Float32, decode<uint16_t, from_float16>},
     {"BF16", 2, DType::Float32, decode<uint16_t, from_bfloat16>},
+    {"F8_E4M3", 1, DType::Float32, decode<uint8_t, from_float8_e4m3>},
+    {"F8_E5M2", 1, DType::Float32, decode<uint8_t, from_float8_e5m2>},
     {"I64", 8, DType::Int64},
+    {"U64", 8, DType::Int64, decode<uint64_t, to_int64<uint64_t>>},
     {"I32", 4, DType::Int64, decode<int32_t, to_int64<int32_t>>},
     {"U32", 4, DType::Int64, decode<uint32_t, to_int64<uint32_t>>},
     {"I16", 2, DType::Int64, decode<int16_t, to_int64<int16_t>>},
@@ -62,7 +71,8 @@ constexpr std::array<Encoding, 12> kEncodings{{
 
 struct Entry {
   std::string name;
-  const Encoding* encoding;
+  std::string dtype;
+  const Encoding* encoding;  ///< Null for a type that cannot be loaded.
   Shape shape;
   uint64_t begin;
   uint64_t end;
@@ -93,49 +103,13 @@ uint64_t header_length(std::string_view start, uint64_t file_size) {
   // A real length may begin with any bytes, but it is small.
   if (length > kMostHeaderBytes || file_size < kLengthBytes) refuse_lookalikes(start);
   require(file_size > kLengthBytes, "it is empty or truncated: it has only {} bytes", file_size);
-  require(start[kLengthBytes] == '{', "it is not a safetensors file: no JSON header starts at byte {}", kLengthBytes);
+  require(std::string_view("{ \t\r\n").find(start[kLengthBytes]) != std::string_view::npos,
+          "it is not a safetensors file: no JSON header starts at byte {}", kLengthBytes);
   require(length <= kMostHeaderBytes, "its header claims {} bytes, but the limit is {}", length, kMostHeaderBytes);
   require(length <= file_size - kLengthBytes, "it is truncated: its header ends at byte {}, but it has {} bytes",
           kLengthBytes + length, file_size);
   return length;
 }
-
-/// A first pass that builds nothing, for the faults that a parsed document would hide or be slow to show.
-class Screen final : public json::json_sax_t {
- public:
-  bool start_object(size_t /*size*/) override { return enter(); }
-  bool start_array(size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
-  bool key(std::string& key) override {
-    require(keys_.back().insert(key).second, "its header has the key \"{}\" twice", key);
-    return true;
-  }
-  bool parse_error(size_t position, const std::string& /*token*/, const json::exception& /*error*/) override {
-    fail("its header is not valid JSON near byte {}", kLengthBytes + position);
-  }
-
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(int64_t /*value*/) override { return true; }
-  bool number_unsigned(uint64_t /*value*/) override { return true; }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
-  bool binary(json::binary_t& /*value*/) override { return true; }
-
- private:
-  bool enter() {
-    require(keys_.size() < kMostNesting, "its header is nested deeper than the limit of {} levels", kMostNesting);
-    keys_.emplace_back();
-    return true;
-  }
-  bool leave() {
-    keys_.pop_back();
-    return true;
-  }
-
-  std::vector<std::set<std::string>> keys_;
-};
 
 Shape parse_sizes(const std::string& name, const json& entry, const char* field) {
   const auto is_size = [](const json& value) { return value.is_number_unsigned() && value.get<int64_t>() >= 0; };
@@ -151,16 +125,20 @@ Entry parse_entry(const std::string& name, const json& entry) {
   require(entry.contains("dtype") && entry["dtype"].is_string(), "\"{}\" has no dtype", name);
   const auto dtype = entry["dtype"].get<std::string>();
   const auto* encoding = std::ranges::find(kEncodings, dtype, &Encoding::name);
-  require(encoding != kEncodings.end(), "\"{}\" has the dtype {}, which is not supported; convert it to F32 or I64",
-          name, dtype);
   const Shape shape = parse_sizes(name, entry, "shape");
   check_shape('"' + name + '"', shape);
   const Shape offsets = parse_sizes(name, entry, "data_offsets");
-  const uint64_t bytes = static_cast<uint64_t>(shape.numel()) * encoding->bytes;
-  require(offsets.size() == 2 && offsets[1] - offsets[0] == static_cast<int64_t>(bytes),
-          "\"{}\" is {} of shape {}, which takes {} bytes, but its data_offsets are {}", name, dtype, shape, bytes,
-          offsets);
-  return {name, encoding, shape, static_cast<uint64_t>(offsets[0]), static_cast<uint64_t>(offsets[1])};
+  if (encoding == kEncodings.end()) {
+    encoding = nullptr;
+    require(offsets.size() == 2 && offsets[0] <= offsets[1],
+            "the data_offsets of \"{}\" must be a start and an end, but are {}", name, offsets);
+  } else {
+    const uint64_t bytes = static_cast<uint64_t>(shape.numel()) * encoding->bytes;
+    require(offsets.size() == 2 && offsets[1] - offsets[0] == static_cast<int64_t>(bytes),
+            "\"{}\" is {} of shape {}, which takes {} bytes, but its data_offsets are {}", name, dtype, shape, bytes,
+            offsets);
+  }
+  return {name, dtype, encoding, shape, static_cast<uint64_t>(offsets[0]), static_cast<uint64_t>(offsets[1])};
 }
 
 Metadata parse_metadata(const json& metadata) {
@@ -196,20 +174,25 @@ auto checked(const std::string& path, const Check& check) {
   }
 }
 
-Header read_header(const InputFile& file, const std::string& path) {
-  const std::string start = file.read(0, std::min<uint64_t>(file.size(), 32));
+std::string start_of(const InputFile& file) { return file.read(0, std::min<uint64_t>(file.size(), 32)); }
+
+/// The values are of no interest to one who wants the metadata, so any type will do then.
+enum class Purpose : uint8_t { Tensors, Metadata };
+
+Header read_header(const InputFile& file, const std::string& path, Purpose purpose) {
+  const std::string start = start_of(file);
   const uint64_t length = checked(path, [&] { return header_length(start, file.size()); });
   const std::string text = file.read(kLengthBytes, length);
   return checked(path, [&] {
-    Screen screen;
-    json::sax_parse(text, &screen);
-    const json document = json::parse(text);
+    const json document = parse_json_object(text, {"its header", kMostNesting, kLengthBytes});
     Header header{.data_start = kLengthBytes + length};
     for (const auto& [name, entry] : document.items()) {
       if (name == kMetadataKey) {
         header.metadata = parse_metadata(entry);
       } else {
-        header.entries.push_back(parse_entry(name, entry));
+        const Entry& parsed = header.entries.emplace_back(parse_entry(name, entry));
+        require(parsed.encoding != nullptr || purpose == Purpose::Metadata,
+                "\"{}\" has the dtype {}, which is not supported; convert it to F32 or I64", name, parsed.dtype);
       }
     }
     check_tiling(header, file.size());
@@ -218,6 +201,74 @@ Header read_header(const InputFile& file, const std::string& path) {
 }
 
 size_t bytes_of(const Array& array) { return static_cast<size_t>(array.numel()) * size_of(array.dtype); }
+
+void read_values(const InputFile& file, uint64_t offset, const Encoding& encoding, const Array& array) {
+  std::byte* values = array.write_bytes();
+  if (encoding.decode == nullptr) {
+    file.read(offset, values, bytes_of(array));
+    return;
+  }
+  constexpr int64_t kPiece = int64_t{1} << 19;
+  const Buffer stored(std::min(kPiece, array.numel()) * encoding.bytes);
+  for (int64_t first = 0; first < array.numel(); first += kPiece) {
+    const int64_t count = std::min(kPiece, array.numel() - first);
+    file.read(offset + (first * encoding.bytes), stored.data(), count * encoding.bytes);
+    encoding.decode(stored, count, values + (first * size_of(array.dtype)));
+  }
+}
+
+void read_tensors(const InputFile& file, const std::string& path, FunctionRef<bool(const std::string&)> is_wanted,
+                  const TransientArrays& memory, Arrays& arrays) {
+  const Header header = read_header(file, path, Purpose::Tensors);
+  for (const Entry& entry : header.entries) {
+    if (!is_wanted(entry.name)) continue;
+    const Array& array = arrays[entry.name] = memory.make(entry.shape, entry.encoding->dtype);
+    try {
+      read_values(file, header.data_start + entry.begin, *entry.encoding, array);
+    } catch (const Error& error) {
+      fail("cannot load \"{}\" from {}: {}", entry.name, path, error.what());
+    }
+  }
+}
+
+/// `save` takes any name, but the length of its header ends in zeros, which text does not have.
+bool is_index(const InputFile& file, const std::string& path) {
+  return path.ends_with(".json") && start_of(file).find(std::string(4, '\0')) == std::string::npos;
+}
+
+ShardIndex read_index(const InputFile& file, const std::string& path) {
+  return checked(path, [&] {
+    refuse_lookalikes(start_of(file));
+    require(file.size() <= kMostHeaderBytes, "it has {} bytes, but the limit for an index is {}", file.size(),
+            kMostHeaderBytes);
+    return parse_index(file.read(0, file.size()));
+  });
+}
+
+/// A tensor that the index does not list is loaded too, if only one shard has it.
+Arrays read_shards(const ShardIndex& index, const std::filesystem::path& folder) {
+  std::set<std::string> shards;
+  for (const auto& [name, shard] : index.shard_of) shards.insert(shard);
+  std::map<std::string, std::string> found_in;
+  for (const std::string& shard : shards) {
+    for (const Entry& entry : read_header(InputFile(folder / shard), folder / shard, Purpose::Tensors).entries) {
+      const auto listed = index.shard_of.find(entry.name);
+      if (listed != index.shard_of.end() && listed->second != shard) continue;
+      const auto [other, is_new] = found_in.emplace(entry.name, shard);
+      require(is_new, "it does not list \"{}\", which both {} and {} hold", entry.name, other->second, shard);
+    }
+  }
+  for (const auto& [name, shard] : index.shard_of) {
+    require(found_in.contains(name), "it puts \"{}\" in {}, which does not hold it", name, shard);
+  }
+  const TransientArrays memory;
+  Arrays arrays;
+  for (const std::string& shard : shards) {
+    const auto is_wanted = [&](const std::string& name) { return found_in[name] == shard; };
+    read_tensors(InputFile(folder / shard), folder / shard, is_wanted, memory, arrays);
+  }
+  return arrays;
+}
 
 /// Padded so that the data starts at a multiple of 8.
 std::string header_text(const json& header, const std::string& path) {
@@ -261,21 +312,18 @@ void write(const Arrays& arrays, const std::string& path, const Metadata& metada
 
 Arrays read(const std::string& path) {
   const InputFile file(path);
-  const Header header = read_header(file, path);
-  Arrays arrays;
-  for (const auto& [name, encoding, shape, begin, end] : header.entries) {
-    const Array& array = arrays[name] = Array::empty(shape, encoding->dtype);
-    if (encoding->decode == nullptr) {
-      file.read(header.data_start + begin, array.write_bytes(), end - begin);
-    } else {
-      const Buffer stored(end - begin);
-      file.read(header.data_start + begin, stored.data(), end - begin);
-      encoding->decode(stored, array);
-    }
+  if (is_index(file, path)) {
+    const ShardIndex index = read_index(file, path);
+    return checked(path, [&] { return read_shards(index, std::filesystem::path(path).parent_path()); });
   }
+  Arrays arrays;
+  read_tensors(file, path, [](const std::string& /*name*/) { return true; }, TransientArrays(), arrays);
   return arrays;
 }
 
-Metadata read_metadata(const std::string& path) { return read_header(InputFile(path), path).metadata; }
+Metadata read_metadata(const std::string& path) {
+  const InputFile file(path);
+  return is_index(file, path) ? read_index(file, path).metadata : read_header(file, path, Purpose::Metadata).metadata;
+}
 
 }  // namespace kiln::safetensors

@@ -17,7 +17,8 @@ inline constexpr uint64_t kMostHeaderBytes = 100'000'000;
 inline constexpr int kMostNesting = 3;
 
 void write(const Arrays& arrays, const std::string& path, const Metadata& metadata = {});
-/// Both check the whole header against the file before any memory is taken for tensors.
+/// Both check the whole header against the file before any memory is taken for tensors. A path that ends in ".json"
+/// may be the index of a sharded model.
 Arrays read(const std::string& path);
 Metadata read_metadata(const std::string& path);
 

@@ -12,8 +12,10 @@
 #include <map>
 
 #include "../train/image_files.h"
+#include "file.h"
 #include "idx_files.h"
 #include "safetensors.h"
+#include "shard_index.h"
 
 namespace {
 
@@ -30,7 +32,16 @@ void read_pictures(const std::string& path) {
 }
 
 const std::map<std::string, void (*)(const std::string&)> kParsers{
-    {"safetensors", [](const std::string& path) { safetensors::read(path); }},
+    {"safetensors",
+     [](const std::string& path) {
+       safetensors::read_metadata(path);
+       safetensors::read(path);
+     }},
+    {"index",
+     [](const std::string& path) {
+       const InputFile file(path);
+       safetensors::parse_index(file.read(0, file.size()));
+     }},
     {"idx", [](const std::string& path) { data::read_idx(path, kSmall); }},
     {"npy", [](const std::string& path) { data::read_npy(path, kSmall); }},
     {"cifar",
@@ -50,6 +61,8 @@ void write_seeds() {
       PngFile{.rows = {{1, 2}}}.bytes(),
       PngFile{.colour = PngFile::Palette, .chunks = png_chunk("PLTE", "abcdef"), .rows = {{0, 1}}}.bytes(),
       PngFile{.colour = PngFile::GrayAlpha, .depth = 16, .rows = {{1, 2, 3, 4, 5, 6, 7, 8}}}.bytes(),
+      PngFile{.chunks = png_chunk("eXIf", exif.substr(10)), .rows = {{1, 2}}}.bytes(),
+      R"({"metadata": {"total_size": 8}, "weight_map": {"a": "one", "b": "parts/../two"}})",
       JpegFile().bytes().insert(2, exif),
       JpegFile{.left = {1, 2, 3, 4}, .progressive = true}.bytes()};
   for (size_t i = 0; i < std::size(files); ++i) {

@@ -14,12 +14,13 @@ using Metadata = std::map<std::string, std::string>;
 /// the disk when this returns: a crash or a full disk leaves the old one whole. The folder must exist.
 void save(const StateDict& tensors, const std::string& path, const Metadata& metadata = {});
 
-/// Reads a safetensors file. F16 and BF16 become float32; I16, U16, I32 and U32 become int64.
+/// Reads a safetensors file, or all shards of a model from its `model.safetensors.index.json`. F8, F16 and BF16 become
+/// float32; I16, U16, I32, U32 and U64 become int64.
 ///
 /// A damaged file throws before any tensor is allocated, with the path and the cause. So does a header of more than
 /// 100,000,000 bytes or 3 levels of nesting, or a tensor of more than 8 dimensions.
 StateDict load(const std::string& path);
-/// Reads and checks only the header.
+/// Reads and checks only the header, whatever the types of the tensors. Of an index, it gives the "metadata".
 Metadata load_metadata(const std::string& path);
 
 }  // namespace kiln
