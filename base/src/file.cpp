@@ -1,12 +1,16 @@
 #include "file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <filesystem>
+#include <fstream>
+#include <random>
 
 #include "require.h"
 
@@ -14,6 +18,8 @@ namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kPartialPrefix = ".kiln-partial-";
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -31,19 +37,52 @@ fs::path follow_links(const std::string& path) {
   fail("cannot write {}: its symbolic links form a loop", path);
 }
 
-bool is_named(const FileDescriptor& file, const std::string& path) {
-  struct stat opened{};
-  struct stat named{};
-  return fstat(file.get(), &opened) == 0 && lstat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+/// How partial files start whose process numbers, which follow, mean the same to their writers as to this process.
+std::string local_prefix() {
+  std::string place;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> place;
+  std::error_code unknown;
+  const fs::path processes = fs::read_symlink("/proc/self/ns/pid", unknown);
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  place = place.empty() || unknown ? unique_token() : place + processes.string() + host.data();
+  return fmt::format("{}{:016x}-", kPartialPrefix, std::hash<std::string>()(place));
 }
 
-// A lock dies with its process, so a partial file that can be locked has no writer.
-void remove_if_abandoned(const std::string& path) {
-  const FileDescriptor file(open(path.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  if (file && flock(file.get(), LOCK_EX | LOCK_NB) == 0 && is_named(file, path)) unlink(path.c_str());
+// Locks would not tell: on a shared file system they may hold only within each host.
+bool is_abandoned(const fs::path& partial, const std::string& prefix, time_t now) {
+  constexpr time_t kDay = 24 * 60 * 60;
+  const std::string name = partial.filename();
+  if (name.starts_with(prefix)) {
+    const auto process = static_cast<pid_t>(std::strtol(name.c_str() + prefix.size(), nullptr, 10));
+    if (process > 0 && kill(process, 0) != 0 && errno == ESRCH) return true;
+  }
+  struct stat status{};
+  return lstat(partial.c_str(), &status) == 0 && status.st_mtime <= now - kDay;
+}
+
+/// A writer that was wrongly given up fails to commit, and harms no file.
+void remove_abandoned(const std::string& folder, const std::string& prefix, time_t now) {
+  // A large folder is listed only now and then, or filling it would take quadratic time.
+  constexpr int64_t kEntriesPerWrite = 64;
+  static std::array<std::atomic<int64_t>, 61> writes_to_skip_by_folder{};
+  auto& writes_to_skip = writes_to_skip_by_folder[std::hash<std::string>()(folder) % writes_to_skip_by_folder.size()];
+  if (writes_to_skip-- > 0) return;
+  int64_t entries = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error), ++entries) {
+    const fs::path& path = entry->path();
+    if (path.filename().native().starts_with(kPartialPrefix) && is_abandoned(path, prefix, now)) unlink(path.c_str());
+  }
+  writes_to_skip = entries / kEntriesPerWrite;
 }
 
 }  // namespace
+
+std::string unique_token() {
+  std::random_device device;
+  return fmt::format("{:08x}{:08x}", device(), device());
+}
 
 FileDescriptor::~FileDescriptor() {
   if (number_ >= 0) close(number_);
@@ -84,7 +123,12 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
     require(S_ISREG(old.st_mode), "cannot write {}: it is {}", path_, kind_of(old));
     check(access(target_.c_str(), W_OK) == 0);
   }
-  create_partial();
+  const std::string prefix = local_prefix();
+  partial_ = fmt::format("{}/{}{}-{}", folder_, prefix, getpid(), unique_token());
+  file_ = FileDescriptor(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
+  check(static_cast<bool>(file_));
+  // The new file tells the time by the clock of its server.
+  if (struct stat made{}; fstat(file_.get(), &made) == 0) remove_abandoned(folder_, prefix, made.st_mtime);
   if (S_ISREG(old.st_mode)) fchmod(file_.get(), old.st_mode & ACCESSPERMS);  // Some file systems have no permissions.
 }
 
@@ -94,20 +138,6 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::check(bool succeeded) const {
   if (!succeeded) fail("cannot write {}: {}", path_, last_error());
-}
-
-// The names do not depend on the target, so a folder never holds more of them than it once had writers at a time.
-void AtomicFile::create_partial() {
-  for (int slot = 0; !file_; ++slot) {
-    partial_ = fmt::format("{}/.kiln-partial-{}", folder_, slot);
-    remove_if_abandoned(partial_);
-    FileDescriptor file(open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
-    check(file || errno == EEXIST);
-    if (!file) continue;
-    // Another writer may remove the file before it is locked. Where there are no locks, none does.
-    TEMP_FAILURE_RETRY(flock(file.get(), LOCK_EX));
-    if (is_named(file, partial_)) file_ = std::move(file);
-  }
 }
 
 void AtomicFile::write(const void* data, size_t bytes) {

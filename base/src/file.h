@@ -28,6 +28,9 @@ class FileDescriptor {
   int number_;
 };
 
+/// 16 random hexadecimal digits, for a file name that no other process chooses.
+std::string unique_token();
+
 /// A regular file, open for reading at any offset.
 class InputFile {
  public:
@@ -46,8 +49,8 @@ class InputFile {
 /// Replaces a file all at once. Whether the disk fills, the process is killed or the power fails, the path holds
 /// either the old contents or the new. A symbolic link is followed, and the old file's permissions are kept.
 ///
-/// The bytes go to a hidden, locked file in the same folder. The next writer in that folder removes one whose owner
-/// has died.
+/// The bytes go to a hidden file in the same folder, under a name that no other writer ever has, on any host. Later
+/// writers in that folder remove one whose process is known to have died, or that has not changed for a day.
 class AtomicFile : Scoped {
  public:
   explicit AtomicFile(std::string path);
@@ -61,7 +64,6 @@ class AtomicFile : Scoped {
 
  private:
   void check(bool succeeded) const;
-  void create_partial();
 
   std::string path_;
   std::string target_;  ///< The path with its links resolved.

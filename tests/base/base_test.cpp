@@ -185,5 +185,58 @@ TEST(AtomicFile, WritersDoNotMix) {
   EXPECT_THAT(folder.names(), ElementsAre("shared"));
 }
 
+// Where locks hold only within a host, another host's file looks just like these: present, and not locked.
+TEST(AtomicFile, LeavesOtherHostsFilesUntilTheyAreADayOld) {
+  const ScratchFolder folder;
+  const std::string foreign = ".kiln-partial-0123456789abcdef-2147483647-0123456789abcdef";
+  const auto age_all = [&](int hours) {
+    for (const std::string& name : folder.names()) {
+      fs::last_write_time(folder.path(name), fs::file_time_type::clock::now() - std::chrono::hours(hours));
+    }
+  };
+  for (const std::string& name : {foreign, std::string(".kiln-partial-0"), std::string(".other")})
+    folder.write(name, "theirs");
+  age_all(23);
+  replace_file(folder.path("a"), "ours");
+  EXPECT_THAT(folder.names(), ElementsAre(".kiln-partial-0", foreign, ".other", "a"));
+  EXPECT_EQ(folder.read(".kiln-partial-0"), "theirs");
+  age_all(25);
+  replace_file(folder.path("b"), "ours");
+  EXPECT_THAT(folder.names(), ElementsAre(".other", "a", "b"));
+}
+
+TEST(AtomicFile, AWriterWhoseFileWasRemovedFailsAndTakesNoOther) {
+  const ScratchFolder folder;
+  AtomicFile first(folder.path("a"));
+  first.write("first");
+  fs::remove(folder.path(*folder.names().begin()));
+  AtomicFile second(folder.path("b"));
+  second.write("second");
+  EXPECT_ERROR("/a: No such file", first.commit());
+  second.commit();
+  EXPECT_THAT(folder.names(), ElementsAre("b"));
+  EXPECT_EQ(folder.read("b"), "second");
+}
+
+TEST(AtomicFileDeathTest, AnotherProcessLeavesALiveWritersFile) {
+  const ScratchFolder folder;
+  AtomicFile file(folder.path("a"));
+  file.write("parent");
+  EXPECT_EXIT((replace_file(folder.path("b"), "child"), std::_Exit(0)), testing::ExitedWithCode(0), "");
+  file.commit();
+  EXPECT_EQ(folder.read("a") + folder.read("b"), "parentchild");
+}
+
+TEST(AtomicFile, ListsALargeFolderOnlyNowAndThen) {
+  const ScratchFolder folder;
+  for (int i = 0; i < 200; ++i) folder.write(std::to_string(i), "");
+  replace_file(folder.path("a"), "");
+  const std::string stale = folder.write(".kiln-partial-0", "");
+  fs::last_write_time(stale, fs::file_time_type::clock::now() - std::chrono::days(2));
+  int writes = 0;
+  for (; writes < 10 && fs::exists(stale); ++writes) replace_file(folder.path("a"), "");
+  EXPECT_EQ(writes, 4);
+}
+
 }  // namespace
 }  // namespace kiln

@@ -56,9 +56,19 @@ TEST(SummaryWriter, WritesRecordsOfEvents) {
   SummaryWriter resumed(folder.path(), {.purge_step = 7});
   resumed.add_scalar("b", full({1, 1}, 2), -1);
   const std::string version = "\x10\0\x1a\rbrain.Event:2"s;
+  // Twice, since TensorBoard purges nothing at a folder's first start.
+  const std::string start = "\x10\7:\2\b\1";
+  EXPECT_THAT(events_in(folder), ElementsAre(version, "\x10\xac\2*\r\n\v\n\4a/ü\x15\0\0\xc0?"s, version, start, start,
+                                             "\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\1*\n\n\b\n\1b\x15\0\0\0@"s));
+}
+
+TEST(SummaryWriter, ANewFileComesLastEvenIfAnotherHostsClockWasAhead) {
+  const ScratchFolder folder;
+  folder.write("events.out.tfevents.9000000000.node7.1.0", "");
+  for (const char* tag : {"first", "second"}) SummaryWriter(folder.path()).add_scalar(tag, 1, 0);
+  EXPECT_EQ(*folder.names().begin(), "events.out.tfevents.9000000000.node7.1.0");
   EXPECT_THAT(events_in(folder),
-              ElementsAre(version, "\x10\xac\2*\r\n\v\n\4a/ü\x15\0\0\xc0?"s, version, "\x10\7:\2\b\1",
-                          "\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\1*\n\n\b\n\1b\x15\0\0\0@"s));
+              ElementsAre(testing::_, testing::HasSubstr("first"), testing::_, testing::HasSubstr("second")));
 }
 
 TEST(SummaryWriter, WritesImagesAsPng) {

@@ -6,7 +6,9 @@
 
 #include <array>
 #include <bit>
+#include <charconv>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -74,6 +76,22 @@ std::string summary(std::string_view op, std::string_view tag, const std::string
 
 double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
+/// TensorBoard reads a folder's files in the order of their names. Another host's clock may have been ahead.
+std::string next_file_name(const std::string& folder) {
+  constexpr std::string_view kPrefix = "events.out.tfevents.";
+  const auto name_at = [&](double time) { return fmt::format("{}{:017.6f}.kiln.{}", kPrefix, time, unique_token()); };
+  std::string name = name_at(now());
+  std::error_code unlistable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unlistable)) {
+    const std::string other = entry.path().filename();
+    if (!other.starts_with(kPrefix) || other < name) continue;
+    double second = 0;
+    std::from_chars(other.data() + kPrefix.size(), other.data() + other.size(), second, std::chars_format::fixed);
+    name = std::max(name, name_at(std::floor(second) + 1));
+  }
+  return name;
+}
+
 }  // namespace
 
 class SummaryWriter::EventFile {
@@ -82,12 +100,9 @@ class SummaryWriter::EventFile {
     std::error_code error;
     std::filesystem::create_directories(folder, error);
     require(!error, "SummaryWriter: cannot create the folder \"{}\": {}", folder, error.message());
-    while (!file_) {
-      // TensorBoard reads a folder's files in the order of their names.
-      path_ = fmt::format("{}/events.out.tfevents.{:017.6f}.kiln", folder, now());
-      file_ = FileDescriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-      if (!file_ && errno != EEXIST) fail_to_write();
-    }
+    path_ = folder + "/" + next_file_name(folder);
+    file_ = FileDescriptor(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file_) fail_to_write();
   }
 
   void add(int64_t step, const std::string& content) {
@@ -121,7 +136,9 @@ SummaryWriter::SummaryWriter(const std::string& log_dir, const SummaryWriterOpti
   if (options.disable || distributed::job::rank() != 0) return;
   file_ = std::make_shared<EventFile>(log_dir);
   file_->add(0, field(kFileVersion, "brain.Event:2"));
-  if (options.purge_step) file_->add(*options.purge_step, field(kSessionLog, field(kStatus, kStatusStart)));
+  if (!options.purge_step) return;
+  // TensorBoard purges at each start of a session but the folder's first, and earlier runs may have logged none.
+  for (int i = 0; i < 2; ++i) file_->add(*options.purge_step, field(kSessionLog, field(kStatus, kStatusStart)));
 }
 
 void SummaryWriter::add_scalar(std::string_view tag, double value, int64_t global_step) {
