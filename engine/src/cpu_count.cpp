@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <omp.h>
 #include <sched.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -13,15 +15,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<int> quota_of(const fs::path& group) {
+std::optional<CpuQuota> quota_of(const fs::path& group) {
   int64_t quota = 0;
   int64_t period = 0;
   if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
     std::ifstream(group / "cpu.cfs_quota_us") >> quota;
     std::ifstream(group / "cpu.cfs_period_us") >> period;
   }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>((quota + period - 1) / period);
+  // Paths would not tell groups apart: each container sees its own as the root.
+  struct stat folder{};
+  if (quota <= 0 || period <= 0 || stat(group.c_str(), &folder) != 0) return std::nullopt;
+  return CpuQuota{(uint64_t{folder.st_dev} << 40) ^ folder.st_ino, static_cast<int>((quota + period - 1) / period)};
 }
 
 }  // namespace
@@ -40,19 +44,35 @@ int allowed_cores() {
   return static_cast<int>(cores.size());
 }
 
-std::optional<int> cgroup_quota(const std::string& root) {
-  std::optional<int> least;
+std::vector<CpuQuota> cgroup_quotas(const std::string& root) {
+  std::vector<CpuQuota> quotas;
   std::ifstream groups(fs::path(root) / "proc/self/cgroup");
   for (std::string id, controllers, path;
        std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
     const fs::path mount = fs::path(root) / "sys/fs/cgroup" / controllers;
     // A limit on any ancestor binds too.
     for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const auto quota = quota_of(mount / group)) least = std::min(*quota, least.value_or(*quota));
+      if (const auto quota = quota_of(mount / group)) quotas.push_back(*quota);
       if (group.empty()) break;
     }
   }
-  return least;
+  return quotas;
+}
+
+std::optional<int> cgroup_quota(const std::string& root) {
+  const std::vector<CpuQuota> quotas = cgroup_quotas(root);
+  if (quotas.empty()) return std::nullopt;
+  return std::ranges::min(quotas, {}, &CpuQuota::cores).cores;
+}
+
+int quota_divisor(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups) {
+  if (quotas.empty()) return 1;
+  const int least = std::ranges::min(quotas, {}, &CpuQuota::cores).cores;
+  int share = least;
+  for (const auto& [group, cores] : quotas) {
+    share = std::min(share, cores / std::max(1, static_cast<int>(std::ranges::count(groups, group))));
+  }
+  return (least / (share + 1)) + 1;
 }
 
 }  // namespace kiln

@@ -1,14 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace kiln {
 
 /// The physical cores in this thread's affinity mask.
 int allowed_cores();
 
-/// The cores' worth of time that cgroup v1 or v2 grants, rounded up. `root` stands for "/".
+struct CpuQuota {
+  uint64_t group;  ///< The same for all processes of this machine that are in the cgroup, in any container.
+  int cores;       ///< The time that they get together, rounded up.
+};
+
+/// Those of this process's cgroup, v1 or v2, and of its ancestors. `root` stands for "/".
+std::vector<CpuQuota> cgroup_quotas(const std::string& root = "/");
+/// The least of them.
 std::optional<int> cgroup_quota(const std::string& root = "/");
+/// What to divide the least of `quotas` by, for this process to stay within its share of each. `groups` lists the
+/// groups of the quotas of all processes that share the machine, this one included.
+int quota_divisor(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups);
 
 }  // namespace kiln

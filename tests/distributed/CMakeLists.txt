@@ -13,8 +13,9 @@ kiln_test(distributed.three_ranks ONCE
 
 # Whole jobs, seen from outside.
 kiln_test_program(failing_job SOURCES failing_job.cpp)
+kiln_test_program(joining_job SOURCES joining_job.cpp USES MPI::MPI_CXX)
 kiln_test_program(launch_test SOURCES launch_test.cpp USES ZLIB::ZLIB GTest::gmock GTest::gtest_main)
 target_compile_definitions(launch_test PRIVATE KILN_BIN_DIR="$<TARGET_FILE_DIR:kiln_bench>"
                                                KILN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
-add_dependencies(launch_test failing_job fashion_mnist kiln_bench)
+add_dependencies(launch_test failing_job joining_job fashion_mnist kiln_bench)
 kiln_test(distributed.launch ONCE COMMAND launch_test)

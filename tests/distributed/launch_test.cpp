@@ -30,6 +30,38 @@ TEST(Job, EndsWhenOneRankDoesAndLeavesAWholeCheckpoint) {
   }
 }
 
+TEST(Job, AProgramThatNeverAsksForOneIgnoresItsLauncher) {
+  for (const char* variable : {"SLURM_STEP_NUM_TASKS=4", "PMI_SIZE=4", "OMPI_COMM_WORLD_SIZE=4", "PMIX_RANK=1"}) {
+    const Outcome outcome = run_program({"/usr/bin/env", variable, KILN_BIN_DIR "/joining_job", "alone"});
+    EXPECT_EQ(outcome.out + outcome.err, "samples 70\n") << variable;
+  }
+}
+
+TEST(Job, ChecksTheSplitsThatItsRanksMadeBeforeTheyJoined) {
+  const Outcome same = launch(2, {"joining_job", "same_seed"});
+  EXPECT_EQ(same.status, 0);
+  EXPECT_EQ(same.out + same.err, "ranks 2\nranks 2\n");
+  const Outcome different = launch(2, {"joining_job", "own_seeds"});
+  EXPECT_NE(different.status, 0);
+  EXPECT_THAT(different.err, HasSubstr("random_split gave the ranks different parts before they joined"));
+}
+
+TEST(Job, CountsTheRanksOfMpirunAndNotTheTasksOfSlurmAroundIt) {
+  const std::string program = KILN_BIN_DIR "/joining_job";
+  const Outcome outcome =
+      run_program({KILN_MPIEXEC, "-pmi-port", "-n", "2", "env", "SLURM_STEP_NUM_TASKS=1", program, "same_seed"});
+  EXPECT_EQ(outcome.out, "ranks 2\nranks 2\n") << outcome.err;
+}
+
+TEST(Job, KeepsToTheThreadLevelThatMpiGranted) {
+  const Outcome funneled = launch(2, {"joining_job", "funneled"});
+  EXPECT_NE(funneled.status, 0);
+  EXPECT_THAT(funneled.err, HasSubstr("only the thread that started MPI may make collective calls"));
+  const Outcome single = launch(2, {"joining_job", "single"});
+  EXPECT_EQ(single.status, 0) << single.err;
+  EXPECT_THAT(single.err, HasSubstr("MPI runs at MPI_THREAD_SINGLE"));
+}
+
 TEST(KilnBench, PrintsOneLineAndTrainsAsOneProcessDoes) {
   const ScratchFolder folder;
   const Outcome two = launch(2, {"kiln_bench", "lenet", "--steps", "1", "--save", folder.path("two")});

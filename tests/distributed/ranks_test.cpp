@@ -2,7 +2,10 @@
 
 #include <kiln/kiln.h>
 
+#include <cmath>
+
 #include "expect_error.h"
+#include "expect_tensor.h"
 #include "scratch_folder.h"
 
 namespace kiln::distributed {
@@ -58,6 +61,28 @@ TEST(Collectives, ReduceAndBroadcast) {
   const Tensor own = full({3}, rank());
   broadcast(own, world_size() - 1);
   EXPECT_EQ(sum(own).item(), 3 * last);
+}
+
+TEST(Collectives, NaNAndZerosOnAnyRankGiveAllOneAnswer) {
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    for (int odd = 0; odd < world_size(); ++odd) {
+      for (const ReduceOp op : {ReduceOp::Sum, ReduceOp::Avg, ReduceOp::Min, ReduceOp::Max}) {
+        // MPI has one algorithm for short messages, and another for long ones.
+        for (const int64_t count : {1, 5000}) {
+          const Tensor values = full({count}, rank() == odd ? NAN : 1, {.dtype = dtype});
+          all_reduce(values, op);
+          EXPECT_TRUE(all(isnan(values)).item<bool>());
+        }
+      }
+      const Tensor least = tensor({rank() == odd ? -0.0 : 0.0, -1.0 - rank()}, {.dtype = dtype});
+      const Tensor most = -least;
+      all_reduce(least, ReduceOp::Min);
+      all_reduce(most, ReduceOp::Max);
+      EXPECT_VALUES(1 / stack({least[0], most[0]}), -INFINITY, INFINITY);
+      EXPECT_EQ(least[1].item(), -world_size());
+      EXPECT_EQ(most[1].item(), world_size());
+    }
+  }
 }
 
 TEST(DataParallel, StartsFromTheStateOfRankZero) {

@@ -26,6 +26,7 @@ Tensor shard(const Tensor& batch);
 
 // Collective calls. Autograd does not follow them.
 
+/// NaN on any rank gives NaN on all.
 enum class ReduceOp : uint8_t { Sum, Avg, Min, Max };
 
 /// In place, for float32, float64 and int64.

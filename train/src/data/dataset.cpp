@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "array_math.h"
+#include "distributed/job.h"
 #include "tensor_impl.h"
 
 namespace kiln::data {
@@ -97,8 +98,13 @@ AnyDataset ConcatDataset(std::vector<AnyDataset> datasets) {
 std::vector<AnyDataset> random_split(const AnyDataset& dataset, const std::vector<Scalar>& lengths) {
   const std::vector<int64_t> sizes = part_sizes(dataset.size(), lengths);
   const Tensor order = randperm(dataset.size());
-  // Ranks have random numbers of their own, and would train on each other's test samples.
-  if (distributed::world_size() > 1) distributed::broadcast(order);
+  // Ranks have random numbers of their own, and would train on each other's test samples. Joining is not for this
+  // function to do: launchers also start programs that have nothing to do with each other.
+  if (distributed::job::size() > 1) {
+    distributed::broadcast(order);
+  } else {
+    distributed::job::note_split(order.data<int64_t>());
+  }
   std::vector<AnyDataset> parts;
   int64_t first = 0;
   for (const int64_t size : sizes) {

@@ -25,6 +25,7 @@ using Seconds = std::chrono::duration<double>;
 std::atomic<Transport*> transport = nullptr;
 std::atomic<bool> broken = false;
 std::atomic<double> timeout = InitOptions().timeout_seconds;
+std::atomic<size_t> splits_hash = 0;
 
 Channel& world() {
   require(!broken, "distributed: an earlier error left rank {} out of step with the others", rank());
@@ -68,13 +69,22 @@ std::pair<std::string, std::string> first_different_lines(const std::string& a, 
 
 void join() {
   static std::once_flag once;
-  std::call_once(once, [] {
+  bool has_joined_now = false;
+  std::call_once(once, [&] {
     transport = open_transport();
     if (transport == nullptr) return;
     on_exit(leave, nullptr);
     logging::set_rank(rank());
     share_machine();
+    has_joined_now = true;
   });
+  if (!has_joined_now) return;
+  Agreement(fmt::format("splits with the checksum {:x}", splits_hash.load()))
+      .confirm("random_split gave the ranks different parts before they joined; call distributed::init() first");
+}
+
+void note_split(std::span<const int64_t> order) {
+  splits_hash += std::hash<std::string_view>()({reinterpret_cast<const char*>(order.data()), order.size_bytes()});
 }
 
 void set_timeout(double seconds) { timeout = seconds; }

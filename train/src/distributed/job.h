@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 
 #include "distributed/transport.h"
@@ -14,6 +15,9 @@ void set_timeout(double seconds);
 /// 0 and 1 until this process has joined.
 int rank();
 int size();
+
+/// Notes a random split that this process made alone. Should it join a job later, all ranks must have made the same.
+void note_split(std::span<const int64_t> order);
 
 /// The part of `count` things that falls to this rank.
 struct Part {

@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "cpu_count.h"
 #include "distributed/job.h"
 #include "environment.h"
+#include "log.h"
 #include "parallel.h"
 #include "require.h"
 
@@ -16,10 +18,11 @@ namespace {
 
 /// The number of processes, if the launcher tells it.
 std::optional<int64_t> launched_size() {
-  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
     if (const auto size = environment::integer(name, 1)) return size;
   }
-  return std::nullopt;
+  // The tasks of an mpirun inside a Slurm job are its own helpers, one for each host.
+  return environment::text("PMI_PORT") ? std::nullopt : environment::integer("SLURM_STEP_NUM_TASKS", 1);
 }
 
 std::filesystem::path library_folder() {
@@ -32,14 +35,17 @@ std::filesystem::path library_folder() {
 struct Place {
   size_t machine;
   cpu_set_t cpus;
+  std::array<uint64_t, 16> quota_groups;  ///< The rest are 0.
 };
 
-Place own_place() {
+Place own_place(const std::vector<CpuQuota>& quotas) {
   Place place{};
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   place.machine = std::hash<std::string>()(boot);
   sched_getaffinity(0, sizeof place.cpus, &place.cpus);
+  for (size_t i = 0; i < std::min(quotas.size(), place.quota_groups.size()); ++i)
+    place.quota_groups[i] = quotas[i].group;
   return place;
 }
 
@@ -61,24 +67,30 @@ Transport* open_transport() {
           "distributed: the launcher started {} processes, but MPI sees {}. Use the mpirun of the MPI that Kiln was "
           "built with, or srun --mpi=pmi2",
           size.value_or(0), transport->size());
+  if (transport->rank() == 0 && !transport->allows_threads()) {
+    logging::warn(
+        "distributed: MPI runs at MPI_THREAD_SINGLE, but Kiln computes on threads. Leave starting MPI to Kiln, or ask "
+        "MPI_Init_thread for MPI_THREAD_SERIALIZED");
+  }
   return transport;
 }
 
 void share_machine() {
   std::vector<Place> places(job::size());
-  const Place own = places[job::rank()] = own_place();
+  const std::vector<CpuQuota> quotas = cgroup_quotas();
+  const Place own = places[job::rank()] = own_place(quotas);
   job::all_reduce(places.data(), static_cast<int64_t>(places.size() * sizeof(Place) / sizeof(int64_t)), DType::Int64,
                   ReduceOp::Sum);
-  int on_machine = 0;
+  std::vector<uint64_t> quota_groups;
   int on_cores = 0;
   for (const Place& place : places) {
     if (place.machine != own.machine) continue;
     cpu_set_t common;
     CPU_AND(&common, &own.cpus, &place.cpus);
-    ++on_machine;
+    quota_groups.insert(quota_groups.end(), place.quota_groups.begin(), place.quota_groups.end());
     on_cores += CPU_COUNT(&common) > 0 ? 1 : 0;
   }
-  share_default_threads(std::max(on_cores, 1), on_machine);
+  share_default_threads(std::max(on_cores, 1), quota_divisor(quotas, quota_groups));
 }
 
 }  // namespace kiln::distributed

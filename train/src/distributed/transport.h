@@ -33,6 +33,8 @@ class Transport : Scoped {
   virtual int rank() const = 0;
   virtual int size() const = 0;
   virtual Channel& world() = 0;
+  /// Whether MPI has granted the process more threads than one, even if those never call it.
+  virtual bool allows_threads() const = 0;
   /// False once MPI has been finalized, which a program that also calls it may have done.
   virtual bool is_open() const = 0;
   virtual void close() = 0;

@@ -71,7 +71,8 @@ AnyDataset Subset(AnyDataset dataset, std::vector<int64_t> indices);
 /// The samples of each in turn.
 AnyDataset ConcatDataset(std::vector<AnyDataset> datasets);
 /// Deals the samples out to parts, drawing from `default_generator()`. `lengths` are counts that add up to the size, or
-/// fractions that add up to 1. In a job of several ranks it is a collective call, and all get the same parts.
+/// fractions that add up to 1. Once the ranks of a job have joined it is a collective call, and all get the same
+/// parts.
 std::vector<AnyDataset> random_split(const AnyDataset& dataset, const std::vector<Scalar>& lengths);
 
 }  // namespace kiln::data
