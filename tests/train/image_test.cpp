@@ -98,6 +98,30 @@ TEST(Jpeg, TurnsUprightWhenAsked) {
   }
 }
 
+TEST(ReadImage, FindsAnOrientationOfAnyIntegerTypeInJpegAndPng) {
+  const auto big = [](int type, const std::vector<int>& value) {
+    return bytes_of({'M', 'M', 0, 42, 0, 0, 0, 8, 0, 1, 1, 0x12, 0, type, 0, 0, 0, 1}) + bytes_of(value);
+  };
+  const std::string little = bytes_of({'I', 'I', 42, 0, 8, 0, 0, 0, 1, 0, 0x12, 1, 4, 0, 1, 0, 0, 0, 8, 0, 0, 0});
+  const std::string plain = PngFile{.rows = {{1, 2}}}.bytes();
+  const ReadImageOptions upright{.apply_exif_orientation = true};
+  for (const std::string& tiff : {big(1, {8, 0, 0, 0}), big(3, {0, 8, 0, 0}), big(4, {0, 0, 0, 8}), little}) {
+    const std::string jpeg = JpegFile().bytes().insert(2, "\xff\xe1\0\x1e"s + "Exif\0\0"s + tiff);
+    EXPECT_EQ(decode_image(jpeg, upright).shape(), Shape({3, 32, 16}));
+    for (const std::string& exif : {tiff, "Exif\0\0"s + tiff}) {
+      for (const char* next_chunk : {"IDAT", "IEND"}) {
+        const std::string png = std::string(plain).insert(plain.find(next_chunk) - 4, png_chunk("eXIf", exif));
+        EXPECT_TRUE(equal(decode_image(png, upright), tensor({2, 1}).to(DType::UInt8).reshape({1, 2, 1})));
+        EXPECT_TRUE(equal(decode_image(png), decode_image(plain)));
+      }
+    }
+  }
+  for (const std::string& unreadable : {""s, "MM"s, big(2, {0, 8, 0, 0}), big(4, {0, 8, 0, 0})}) {
+    const PngFile png{.chunks = png_chunk("eXIf", unreadable), .rows = {{1, 2}}};
+    EXPECT_TRUE(equal(decode_image(png.bytes(), upright), decode_image(plain)));
+  }
+}
+
 TEST(ReadImage, NamesThePathAndTheFault) {
   const ScratchFolder folder;
   const std::string png = PngFile{.rows = {{1, 2}}}.bytes();

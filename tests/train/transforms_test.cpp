@@ -59,6 +59,19 @@ TEST(Transforms, ResizeAsPyTorchDoes) {
   EXPECT_ERROR("int64 needs the interpolation \"nearest\"", Resize(2)(image.to(DType::Int64)));
 }
 
+TEST(Transforms, NearestExactGoesByTheCentresOfThePixels) {
+  const Transform shrink = Resize({2, 3}, {.interpolation = "nearest-exact"});
+  // Pillow's NEAREST picks these.
+  EXPECT_VALUES(shrink(counting({5, 7}).to(DType::Int64)), 9, 11, 13, 23, 25, 27);
+  for (int64_t side = 1; side < 25; ++side) {
+    const Tensor image = counting({1, 1, side, 30 - side});
+    EXPECT_TRUE(equal(Resize({7, 41}, {.interpolation = "nearest-exact"})(image),
+                      interpolate(image, {.size = {7, 41}, .mode = "nearest-exact"})));
+  }
+  EXPECT_VALUES(
+      RandomResizedCrop(1, {.scale = {1, 1}, .ratio = {1, 1}, .interpolation = "nearest-exact"})(counting({3, 3})), 5);
+}
+
 TEST(Transforms, Crop) {
   EXPECT_VALUES(CenterCrop({1, 2})(counting({3, 5})), 8, 9);
   EXPECT_VALUES(CenterCrop({1, 2})(counting({1, 3})), 1, 2);

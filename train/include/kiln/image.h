@@ -14,7 +14,7 @@ enum class ImageMode : uint8_t { Unchanged = 0, Gray = 1, GrayAlpha = 2, RGB = 3
 struct ReadImageOptions {
   /// Unchanged keeps grey and alpha, but still turns a palette or CMYK into RGB.
   ImageMode mode = ImageMode::Unchanged;
-  /// Turns a JPEG photograph the way up that its camera noted.
+  /// Turns a photograph the way up that its camera noted.
   bool apply_exif_orientation = false;
   /// A larger image is refused, before anything is allocated for it.
   int64_t max_pixels = 250'000'000;

@@ -22,9 +22,11 @@ std::string encode_jpeg(std::string_view op, const Tensor& image, int quality);
 /// What the encoders start from: contiguous uint8 of shape [H, W, C].
 Array interleaved_bytes(std::string_view op, const Tensor& image);
 
+inline constexpr std::string_view kExifSignature("Exif\0\0", 6);
+
 struct Decoded {
   Array pixels;      ///< Contiguous uint8 of shape [H, W, C], with 1 to 4 channels.
-  std::string exif;  ///< From the TIFF header on, if there is one.
+  std::string exif;  ///< If there is one, and its orientation was asked for.
 };
 
 // These throw an Error that gives the cause alone.

@@ -4,10 +4,20 @@
 namespace kiln::image {
 namespace {
 
+/// The size of a TIFF type, or 0 if it is no integer. The standard asks for SHORT, but LONG is common.
+uint64_t integer_bytes(uint64_t type) {
+  enum : uint64_t { kByte = 1, kShort = 3, kLong = 4, kSignedByte = 6, kSignedShort = 8, kSignedLong = 9 };
+  if (type == kByte || type == kSignedByte) return 1;
+  if (type == kShort || type == kSignedShort) return 2;
+  return type == kLong || type == kSignedLong ? 4 : 0;
+}
+
 /// From 1 to 8 if it is valid.
 uint64_t orientation_in(std::string_view exif) {
   constexpr uint64_t kOrientationTag = 0x112;
   constexpr uint64_t kEntryBytes = 12;
+  // A JPEG file has this before the TIFF header, and some programs copy it into PNG files.
+  if (exif.starts_with(kExifSignature)) exif.remove_prefix(kExifSignature.size());
   const bool big_endian = exif.starts_with("MM");
   const auto number = [&](uint64_t offset, uint64_t bytes) {
     uint64_t value = 0;
@@ -20,7 +30,7 @@ uint64_t orientation_in(std::string_view exif) {
   const uint64_t directory = number(4, 4);
   for (uint64_t i = 0; i < number(directory, 2); ++i) {
     const uint64_t entry = directory + 2 + (i * kEntryBytes);
-    if (number(entry, 2) == kOrientationTag) return number(entry + 8, 2);
+    if (number(entry, 2) == kOrientationTag) return number(entry + 8, integer_bytes(number(entry + 2, 2)));
   }
   return 0;
 }

@@ -123,10 +123,9 @@ class JpegReader : Scoped {
   }
 
   std::string exif() const {
-    constexpr std::string_view kSignature("Exif\0\0", 6);
     for (const auto* marker = codec_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view text(reinterpret_cast<const char*>(marker->data), marker->data_length);
-      if (text.starts_with(kSignature)) return std::string(text.substr(kSignature.size()));
+      if (text.starts_with(kExifSignature)) return std::string(text);
     }
     return {};
   }

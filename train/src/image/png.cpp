@@ -17,13 +17,15 @@ class PngReader : Scoped {
         info_(png_create_info_struct(png_)) {}
   ~PngReader() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  Array read(const ReadImageOptions& options) {
+  Decoded read(const ReadImageOptions& options) {
     require(info_ != nullptr, "there is no memory for a PNG decoder");
     const uint64_t file_bytes = rest_.size();
     guarded([&] {
       png_set_read_fn(png_, this, on_read);
       // Text and colour profiles are skipped unread, however large they claim to be.
       png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      // Kept as it is, since libpng would drop one that starts with a signature.
+      if (options.apply_exif_orientation) png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_ALWAYS, kExifChunk, 1);
       png_set_user_limits(png_, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       png_read_info(png_, info_);
     });
@@ -46,12 +48,21 @@ class PngReader : Scoped {
       for (int64_t row = 0; row < passes * height; ++row) {
         png_read_row(png_, first + (row % height * pixels.strides[0]), nullptr);
       }
-      png_read_end(png_, nullptr);
+      png_read_end(png_, options.apply_exif_orientation ? info_ : nullptr);
     });
-    return pixels;
+    return {pixels, exif()};
   }
 
  private:
+  static constexpr png_byte kExifChunk[] = "eXIf";
+
+  /// It may lie before the pixels or after them. No other chunk is kept.
+  std::string exif() const {
+    png_unknown_chunkp chunks = nullptr;
+    if (png_get_unknown_chunks(png_, info_, &chunks) == 0) return {};
+    return {chunks->data, chunks->data + chunks->size};
+  }
+
   /// libpng leaves `calls` by longjmp, so they must hold nothing that has a destructor.
   template <class Calls>
   void guarded(const Calls& calls) {
@@ -80,7 +91,7 @@ class PngReader : Scoped {
 
 }  // namespace
 
-Decoded decode_png(std::string_view bytes, const ReadImageOptions& options) { return {PngReader(bytes).read(options)}; }
+Decoded decode_png(std::string_view bytes, const ReadImageOptions& options) { return PngReader(bytes).read(options); }
 
 std::string encode_png(std::string_view op, const Tensor& image) {
   constexpr std::array<png_uint_32, 4> kFormats{PNG_FORMAT_GRAY, PNG_FORMAT_GA, PNG_FORMAT_RGB, PNG_FORMAT_RGBA};

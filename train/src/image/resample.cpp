@@ -19,11 +19,13 @@ Shape resized_shape(const Array& pixels, Size size) {
   return join(pixels.shape.slice(0, pixels.rank() - 2), {size.height, size.width});
 }
 
-Lines nearest_lines(int64_t side, int64_t length) {
+/// The source lines under each line's start, or its centre. In float32, whose rounding decides PyTorch's ties.
+Lines nearest_lines(int64_t side, int64_t length, Filter filter) {
+  const float offset = filter == Filter::NearestExact ? 0.5F : 0;
   const float step = static_cast<float>(side) / static_cast<float>(length);
   Lines lines(length);
   for (int64_t i = 0; i < length; ++i)
-    lines[i] = std::min(static_cast<int64_t>(static_cast<float>(i) * step), side - 1);
+    lines[i] = std::min(static_cast<int64_t>((static_cast<float>(i) + offset) * step), side - 1);
   return lines;
 }
 
@@ -138,19 +140,22 @@ Array flip(const Array& pixels, bool vertically, bool horizontally) {
 
 Filter filter_named(std::string_view op, const std::string& name) {
   if (name == "nearest") return Filter::Nearest;
+  if (name == "nearest-exact") return Filter::NearestExact;
   if (name == "bicubic") return Filter::Bicubic;
-  require(name == "bilinear", R"({}: interpolation must be "bilinear", "bicubic" or "nearest", but is {:?})", op, name);
+  require(name == "bilinear",
+          R"({}: interpolation must be "bilinear", "bicubic", "nearest" or "nearest-exact", but is {:?})", op, name);
   return Filter::Bilinear;
 }
 
 Array resize(const Array& pixels, Size size, Filter filter) {
   const Size whole = size_of(pixels);
   if (size == whole) return pixels;
-  if (filter == Filter::Nearest) {
-    return gather(pixels, nearest_lines(whole.height, size.height), nearest_lines(whole.width, size.width));
+  if (filter == Filter::Nearest || filter == Filter::NearestExact) {
+    return gather(pixels, nearest_lines(whole.height, size.height, filter),
+                  nearest_lines(whole.width, size.width, filter));
   }
   require(pixels.dtype == DType::UInt8 || is_floating_point(pixels.dtype),
-          R"(resizing an image of {} needs the interpolation "nearest")", pixels.dtype);
+          R"(resizing an image of {} needs the interpolation "nearest" or "nearest-exact")", pixels.dtype);
   Array result = Array::empty(resized_shape(pixels, size), pixels.dtype);
   Array source = as_planes(pixels).permute({1, 2, 0});
   if (!source.select(0, 0).is_contiguous()) source = to_contiguous(source);

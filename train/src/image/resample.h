@@ -27,7 +27,7 @@ Lines window(int64_t first, int64_t length, int64_t side, Border border = Border
 Array gather(const Array& pixels, const Lines& rows, const Lines& columns, double fill = 0);
 Array flip(const Array& pixels, bool vertically, bool horizontally);
 
-enum class Filter { Nearest, Bilinear, Bicubic };
+enum class Filter { Nearest, NearestExact, Bilinear, Bicubic };
 
 Filter filter_named(std::string_view op, const std::string& name);
 /// When shrinking, the filter widens to cover every source pixel. Integers are rounded.

@@ -22,7 +22,9 @@ Transform ToTensor();
 Transform Normalize(const std::vector<double>& mean, const std::vector<double>& std);
 
 struct ResizeOptions {
-  std::string interpolation = "bilinear";  ///< Or "bicubic" or "nearest". The first two are antialiased.
+  /// Or "bicubic", both antialiased. Or "nearest", or "nearest-exact", which goes by the pixels' centres as Pillow
+  /// does.
+  std::string interpolation = "bilinear";
 };
 
 /// One number is the new length of the shorter side, and keeps the proportions.
