@@ -39,7 +39,7 @@ Array TransientArrays::make(const Shape& shape, DType dtype) const {
   Array array = Array::empty(shape, dtype);
   const size_t bytes = array.storage->bytes();
   ledger_->add(bytes);
-  array.storage.reset(new Storage(bytes), [ledger = ledger_, bytes](const Storage* storage) {
+  array.storage = std::shared_ptr<Storage>(new Storage(bytes), [ledger = ledger_, bytes](const Storage* storage) {
     delete storage;
     ledger->remove(bytes);
   });
