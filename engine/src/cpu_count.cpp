@@ -10,6 +10,8 @@
 #include <fstream>
 #include <set>
 
+#include "openmp.h"
+
 namespace kiln {
 namespace {
 
@@ -31,9 +33,8 @@ std::optional<CpuQuota> quota_of(const fs::path& group) {
 }  // namespace
 
 int allowed_cores() {
-  cpu_set_t mask;
-  // With OMP_PROC_BIND, OpenMP has already narrowed this thread's mask to one place.
-  if (omp_get_num_places() > 0 || sched_getaffinity(0, sizeof mask, &mask) != 0) return omp_get_num_procs();
+  const cpu_set_t mask = openmp::unpinned_cpus();
+  if (CPU_COUNT(&mask) == 0) return omp_get_num_procs();  // The machine has more CPUs than a mask holds.
   std::set<std::string> cores;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!CPU_ISSET(cpu, &mask)) continue;
@@ -59,20 +60,13 @@ std::vector<CpuQuota> cgroup_quotas(const std::string& root) {
   return quotas;
 }
 
-std::optional<int> cgroup_quota(const std::string& root) {
-  const std::vector<CpuQuota> quotas = cgroup_quotas(root);
-  if (quotas.empty()) return std::nullopt;
-  return std::ranges::min(quotas, {}, &CpuQuota::cores).cores;
-}
-
-int quota_divisor(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups) {
-  if (quotas.empty()) return 1;
-  const int least = std::ranges::min(quotas, {}, &CpuQuota::cores).cores;
-  int share = least;
+std::optional<int> quota_share(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups) {
+  std::optional<int> least;
   for (const auto& [group, cores] : quotas) {
-    share = std::min(share, cores / std::max(1, static_cast<int>(std::ranges::count(groups, group))));
+    const int share = cores / std::max(1, static_cast<int>(std::ranges::count(groups, group)));
+    least = std::min(share, least.value_or(share));
   }
-  return (least / (share + 1)) + 1;
+  return least;
 }
 
 }  // namespace kiln

@@ -18,10 +18,8 @@ struct CpuQuota {
 
 /// Those of this process's cgroup, v1 or v2, and of its ancestors. `root` stands for "/".
 std::vector<CpuQuota> cgroup_quotas(const std::string& root = "/");
-/// The least of them.
-std::optional<int> cgroup_quota(const std::string& root = "/");
-/// What to divide the least of `quotas` by, for this process to stay within its share of each. `groups` lists the
-/// groups of the quotas of all processes that share the machine, this one included.
-int quota_divisor(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups);
+/// The cores that keep this process within its share of each of `quotas`, if there are any. `groups` lists the groups
+/// of the quotas of all processes that share the machine.
+std::optional<int> quota_share(std::span<const CpuQuota> quotas, std::span<const uint64_t> groups = {});
 
 }  // namespace kiln

@@ -26,17 +26,16 @@ thread_local bool serial = false;
 
 std::atomic<bool> was_set = false;
 
-int default_threads(int on_cores = 1, int on_machine = 1) {
+int default_threads(int on_cores, std::optional<int> quota) {
   openmp::enter();
   if (const auto count = environment::integer("KILN_NUM_THREADS", 1, kMostThreads)) return static_cast<int>(*count);
   if (environment::text("OMP_NUM_THREADS")) return std::min(omp_get_max_threads(), kMostThreads);
   const int cores = std::min(allowed_cores() / on_cores, kMostThreads);
-  const auto quota = cgroup_quota();
-  return std::max(1, quota ? std::min(cores, *quota / on_machine) : cores);
+  return std::max(1, std::min(cores, quota.value_or(cores)));
 }
 
 std::atomic<int>& thread_count() {
-  static std::atomic<int> count = default_threads();
+  static std::atomic<int> count = default_threads(1, quota_share(cgroup_quotas()));
   return count;
 }
 
@@ -51,8 +50,8 @@ void set_num_threads(int count) {
   was_set = true;
 }
 
-void share_default_threads(int on_cores, int on_machine) {
-  if (!was_set) thread_count() = default_threads(on_cores, on_machine);
+void share_default_threads(int on_cores, std::optional<int> quota) {
+  if (!was_set) thread_count() = default_threads(on_cores, quota);
 }
 
 void set_flush_denormal([[maybe_unused]] bool flush) {

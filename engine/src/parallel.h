@@ -5,6 +5,7 @@
 #include <kiln/settings.h>
 
 #include <cstdint>
+#include <optional>
 
 namespace kiln {
 
@@ -15,9 +16,9 @@ inline constexpr int64_t kGrain = 16384;
 /// more than OpenMP allows.
 int available_threads();
 
-/// Divides the default thread count among the processes that share these cores, and those that share the cgroup quota.
+/// Divides the default thread count among the processes that share these cores, and holds it to this one's `quota`.
 /// A count that the user has set stays.
-void share_default_threads(int on_cores, int on_machine);
+void share_default_threads(int on_cores, std::optional<int> quota);
 
 /// [0, count) cut into one range for each thread, none shorter than `grain`. The cut depends on nothing but these and
 /// the thread count, so sums over parts repeat bit for bit.

@@ -1,7 +1,5 @@
 #include <kiln/nn/containers.h>
 
-#include <algorithm>
-
 #include "inspection.h"
 #include "require.h"
 
@@ -29,9 +27,7 @@ Sequential operator+(Sequential front, Sequential back) {
   return front;
 }
 
-bool ModuleDict::contains(const std::string& name) const {
-  return std::ranges::find(child_slots(), name, &Child::name) != child_slots().end();
-}
+bool ModuleDict::contains(const std::string& name) const { return has_child(name); }
 
 std::vector<std::string> ModuleDict::keys() const {
   std::vector<std::string> names;

@@ -18,7 +18,7 @@ int share_of(const std::vector<std::string>& ranks, const std::map<std::string, 
     for (const CpuQuota& quota : cgroup_quotas(root.path())) groups.push_back(quota.group);
   }
   root.write("proc/self/cgroup", "0::/" + ranks[0] + "\n");
-  return *cgroup_quota(root.path()) / quota_divisor(cgroup_quotas(root.path()), groups);
+  return *quota_share(cgroup_quotas(root.path()), groups);
 }
 
 TEST(CpuQuota, IsDividedOnlyAmongTheRanksThatShareIt) {
@@ -27,7 +27,8 @@ TEST(CpuQuota, IsDividedOnlyAmongTheRanksThatShareIt) {
   EXPECT_EQ(share_of({"job/a", "job/b", "job/c"}, {{"job", 9}}), 3);
   EXPECT_EQ(share_of({"job/a", "job/b"}, {{"job", 32}, {"job/a", 4}, {"job/b", 4}}), 4);
   EXPECT_EQ(share_of({"job/a", "job/b"}, {{"job", 8}, {"job/a", 8}, {"job/b", 8}}), 4);
-  EXPECT_EQ(quota_divisor({}, {}), 1);
+  EXPECT_EQ(share_of({"job/a", "job/b"}, {{"job", 6}, {"job/a", 4}}), 3);
+  EXPECT_EQ(quota_share({}), std::nullopt);
 }
 
 TEST(CpuQuota, ContainersThatEachSeeTheirOwnAsTheRootDoNotShareIt) {
@@ -38,7 +39,7 @@ TEST(CpuQuota, ContainersThatEachSeeTheirOwnAsTheRootDoNotShareIt) {
     root.write("sys/fs/cgroup/cpu.max", "4000 1000\n");
     groups.push_back(cgroup_quotas(root.path()).at(0).group);
   }
-  EXPECT_EQ(quota_divisor(cgroup_quotas(containers[0].path()), groups), 1);
+  EXPECT_EQ(quota_share(cgroup_quotas(containers[0].path()), groups), 4);
 }
 
 }  // namespace

@@ -111,7 +111,7 @@ TEST(CpuCount, ReadsQuotasOfBothCgroupVersions) {
     const ScratchFolder root;
     root.write("proc/self/cgroup", groups);
     for (const auto& [name, contents] : files) root.write("sys/fs/cgroup/" + name, contents);
-    EXPECT_EQ(cgroup_quota(root.path()), cores) << testing::PrintToString(files);
+    EXPECT_EQ(quota_share(cgroup_quotas(root.path())), cores) << testing::PrintToString(files);
   }
   EXPECT_GE(allowed_cores(), 1);
 }

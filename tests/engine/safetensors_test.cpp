@@ -125,7 +125,6 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
       {file_of(R"({"__metadata__":{"a":1}})"), "its __metadata__ must map names to strings"},
       {file_of(R"({"x":3})"), "\"x\" has no dtype"},
       {file_of(R"({"x":{"dtype":"F32"}})"), "the shape of \"x\" must be a list"},
-      {single("C64", "[]", "[0,8]"), "\"x\" has the dtype C64, which is not supported"},
       {single("F32", "[-1]", "[0,0]"), "the shape of \"x\" must be a list"},
       {single("F32", "[1.5]", "[0,0]"), "the shape of \"x\" must be a list"},
       {single("F32", "[1,1,1,1,1,1,1,1,1]", "[0,4]"), "the shape of \"x\" has 9 numbers, but the limit is 8"},

@@ -56,7 +56,9 @@ TEST_F(FashionMnist, LearnsAndEndsWithTheSameBytesAfterKills) {
     EXPECT_TRUE(folder.read("killed/model.safetensors") == folder.read("new/whole/model.safetensors"));
   }
   EXPECT_TRUE(folder.read("killed/checkpoint.safetensors") == folder.read("new/whole/checkpoint.safetensors"));
-  EXPECT_FALSE(std::filesystem::exists(folder.path("killed/.kiln-partial-0")));
+  for (const auto& entry : std::filesystem::directory_iterator(folder.path("killed"))) {
+    EXPECT_THAT(entry.path().filename().string(), Not(HasSubstr(".kiln-partial")));
+  }
 }
 
 TEST_F(FashionMnist, DrawsABarOnATerminalWhateverTheLocale) {

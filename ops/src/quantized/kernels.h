@@ -16,7 +16,7 @@ struct Problem {
   Shape strides;
 };
 
-/// Gives codes if the epilogue asks for them.
+/// For a geometry that conv::can_pad. Gives codes if the epilogue asks for them.
 Array onednn(const Problem& problem, const fusion::Epilogue& epilogue);
 
 }  // namespace kiln::quantized

@@ -1,8 +1,11 @@
 #include "quantized/layer.h"
 
+#include <kiln/settings.h>
+
 #include <cstdlib>
 
 #include "array_math.h"
+#include "convolution/explicit_padding.h"
 #include "convolution/kernels.h"
 #include "derived.h"
 #include "elementwise.h"
@@ -39,10 +42,11 @@ Tensor run(const char* op, autograd::Recorder& record, ConvGeometry g, const Arr
   check_shape(op, shape);
 
   g.inference = true;
-  const auto kernel = is_accelerated(x) && g.out_channels > 0 && sums_fit(layer.weight) ? onednn : reference;
+  const bool fast = is_accelerated(x) && g.out_channels > 0 && sums_fit(layer.weight) && conv::can_pad(g);
   const fusion::Codes codes = fusion::codes_of(x, layer.input);
   const fusion::Inputs inputs{codes.values, weight, weight_scale, bias};
   const auto forward = [=, grid = codes.grid](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
+    const auto kernel = fast && onednn_enabled() ? onednn : reference;
     return kernel({g, {in[0], grid}, in[1], in[2], in[3], shape, strides}, epilogue);
   };
   Array y = fusion::may_defer(x) ? fusion::defer(shape, strides, inputs, forward, fusion::Origin::Int8Layer)

@@ -3,6 +3,7 @@
 #include <kiln/ops/creation.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -35,9 +36,8 @@ bool is_folder(const fs::path& path) {
 }
 
 bool is_unsupported_image(const fs::path& path) {
-  static const std::set<std::string> extensions{".avif", ".bmp", ".gif",  ".heic", ".pgm",
-                                                ".ppm",  ".tif", ".tiff", ".webp"};
-  return extensions.contains(image::lower_case_extension(path));
+  constexpr std::array kExtensions{".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"};
+  return std::ranges::count(kExtensions, image::lower_case_extension(path)) > 0;
 }
 
 struct Walk {

@@ -10,6 +10,7 @@
 #include "distributed/job.h"
 #include "environment.h"
 #include "log.h"
+#include "openmp.h"
 #include "parallel.h"
 #include "require.h"
 
@@ -43,7 +44,7 @@ Place own_place(const std::vector<CpuQuota>& quotas) {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   place.machine = std::hash<std::string>()(boot);
-  sched_getaffinity(0, sizeof place.cpus, &place.cpus);
+  place.cpus = openmp::unpinned_cpus();
   for (size_t i = 0; i < std::min(quotas.size(), place.quota_groups.size()); ++i)
     place.quota_groups[i] = quotas[i].group;
   return place;
@@ -90,7 +91,7 @@ void share_machine() {
     quota_groups.insert(quota_groups.end(), place.quota_groups.begin(), place.quota_groups.end());
     on_cores += CPU_COUNT(&common) > 0 ? 1 : 0;
   }
-  share_default_threads(std::max(on_cores, 1), quota_divisor(quotas, quota_groups));
+  share_default_threads(std::max(on_cores, 1), quota_share(quotas, quota_groups));
 }
 
 }  // namespace kiln::distributed
