@@ -2,6 +2,7 @@
 
 #include "array_math.h"
 #include "float64_scope.h"
+#include "numbers.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -47,6 +48,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 
 Tensor Tensor::fill_(Scalar value) const {
   const Array& array = autograd::writable("fill_", *this);
+  require_storable("fill_", value, array.dtype);
   Recorder record("fill_", {this});
   fill(array, value);
   return record.finish_in_place(*this, set_overwritten);

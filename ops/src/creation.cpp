@@ -9,6 +9,7 @@
 #include "array_math.h"
 #include "dispatch.h"
 #include "math/promotion.h"
+#include "numbers.h"
 #include "random_bits.h"
 #include "recorder.h"
 
@@ -32,15 +33,23 @@ Array allocate_like(const char* op, const Tensor& input, const TensorOptions& op
   return Array::like(model, options.dtype.value_or(model.dtype));
 }
 
-/// Floating-point types overflow to infinity, so only the others can refuse a value.
-void require_fits(const char* op, Scalar value, DType dtype) {
-  const bool fits = dispatch(dtype, [&]<class T> {
-    using Limits = std::numeric_limits<T>;
-    const auto number = value.as<double>();
-    return !Limits::is_integer || dtype == DType::Bool ||
-           (number >= static_cast<double>(Limits::lowest()) && number <= static_cast<double>(Limits::max()));
+/// PyTorch lets data overflow a floating-point type, but not an integer one.
+void check_conversion(const Array& values, DType dtype) {
+  if (values.dtype == dtype || is_floating_point(dtype)) return;
+  dispatch(values.dtype, [&]<class T> {
+    for (const T value : std::span(values.read<T>(), values.numel())) require_storable("tensor", +value, dtype);
   });
-  require(fits, "{}: {} does not fit in {}", op, value.as<double>(), dtype);
+}
+
+/// An unsigned integer beyond int64 is kept as a float64.
+DType exact_dtype_of(Scalar number) {
+  return number.is_integer() && fits(number, DType::Int64) ? DType::Int64 : DType::Float64;
+}
+
+/// For a whole number that must not become another.
+void require_integer_fits(const char* op, int64_t number, DType dtype) {
+  require(dtype != DType::Bool || number == 0 || number == 1, "{}: {} does not fit in bool", op, number);
+  require_fits(op, number, dtype);
 }
 
 Array constant(const char* op, Array array, Scalar value) {
@@ -122,7 +131,7 @@ Tensor randn_like(const Tensor& input, const TensorOptions& options) {
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
   require(low < high, "randint: low must be less than high, but they are {} and {}", low, high);
   const Array array = allocate("randint", shape, options, DType::Int64);
-  for (const int64_t bound : {low, high - 1}) require_fits("randint", bound, array.dtype);
+  for (const int64_t bound : {low, high - 1}) require_integer_fits("randint", bound, array.dtype);
   fill_integers(array, low, high);
   return leaf(array, options);
 }
@@ -132,9 +141,11 @@ Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options) {
 }
 
 Tensor randperm(int64_t n, const TensorOptions& options) {
-  const Array order = allocate("randperm", {n}, {}, DType::Int64);
   const DType dtype = options.dtype.value_or(DType::Int64);
-  if (n > 0) require_fits("randperm", n - 1, dtype);
+  if (n > 0) require_integer_fits("randperm", n - 1, dtype);
+  require(dtype != DType::Float32 || n <= (1 << 24) + 1,
+          "randperm: float32 holds every integer only up to 2^24, but n is {}", n);
+  const Array order = allocate("randperm", {n}, {}, DType::Int64);
   auto* values = order.write<int64_t>();
   std::iota(values, values + n, int64_t{0});
   const RandomBits bits(default_generator(), n);
@@ -151,7 +162,11 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   const double steps = (end.as<double>() - first) / stride;
   require(stride != 0 && steps >= 0 && steps <= kMostElements,
           "arange: steps of {} do not lead from {} to {} in at most 2^56 elements", stride, first, end.as<double>());
-  if (!start.is_integer() || !end.is_integer() || !step.is_integer()) {
+  const bool are_integers = start.is_integer() && end.is_integer() && step.is_integer();
+  if (are_integers || !is_floating_point(options.dtype.value_or(DType::Float32))) {
+    for (const Scalar number : {start, end, step}) require_fits("arange", number, DType::Int64);
+  }
+  if (!are_integers) {
     return sequence("arange", static_cast<int64_t>(std::ceil(steps)), options,
                     [&](int64_t i) { return first + (static_cast<double>(i) * stride); });
   }
@@ -164,6 +179,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 }
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  for (const double bound : {start, end}) require_fits("linspace", bound, options.dtype.value_or(DType::Float32));
   return sequence("linspace", steps, options, [&](int64_t i) {
     return i == 0 ? start : std::lerp(start, end, static_cast<double>(i) / static_cast<double>(steps - 1));
   });
@@ -179,6 +195,7 @@ Tensor eye(int64_t n, int64_t m, const TensorOptions& options) {
 
 Tensor uniform_(Tensor self, double from, double to) {
   require(from <= to && std::isfinite(to - from), "uniform_: {} to {} is not a finite range", from, to);
+  for (const double bound : {from, to}) require_fits("uniform_", bound, array_of("uniform_", self).dtype);
   return redrawn("uniform_", std::move(self), fill_uniform, from, to);
 }
 
@@ -188,11 +205,11 @@ Tensor normal_(Tensor self, double mean, double std) {
 }
 
 TensorData::TensorData(Scalar number, bool is_bool)
-    : values_(wrap(filled({}, number, number.is_integer() ? DType::Int64 : DType::Float64))),
-      dtype_(is_bool ? DType::Bool : dtype_of(number)) {}
+    : values_(wrap(filled({}, number, exact_dtype_of(number)))), dtype_(is_bool ? DType::Bool : dtype_of(number)) {}
 
 TensorData::TensorData(std::initializer_list<TensorData> items) {
   Shape item_shape;
+  DType exact = DType::Int64;
   if (items.size() > 0) {
     item_shape = items.begin()->values_.shape();
     dtype_ = DType::Bool;
@@ -201,9 +218,9 @@ TensorData::TensorData(std::initializer_list<TensorData> items) {
     require(item.values_.shape() == item_shape, "tensor: the items of a list must have one shape, but have {} and {}",
             item_shape, item.values_.shape());
     dtype_ = promote(dtype_, item.dtype_);
+    if (is_floating_point(item.values_.dtype())) exact = DType::Float64;
   }
-  const Array all =
-      Array::empty(join({std::ssize(items)}, item_shape), is_floating_point(dtype_) ? DType::Float64 : DType::Int64);
+  const Array all = Array::empty(join({std::ssize(items)}, item_shape), exact);
   int64_t index = 0;
   for (const TensorData& item : items) copy(all.select(0, index++), array_of("tensor", item.values_));
   values_ = wrap(all);
@@ -221,6 +238,12 @@ void TensorData::assign(const void* values, size_t count, DType dtype) {
   dtype_ = dtype;
 }
 
+void TensorData::refuse_wrapped() const {
+  for (const int64_t value : values_.to_vector<int64_t>()) {
+    require(value >= 0, "tensor: {} does not fit in int64", static_cast<uint64_t>(value));
+  }
+}
+
 Tensor tensor(TensorData data, const TensorOptions& options) {
   const Shape shape = data.values_.shape();
   return tensor(std::move(data), shape, options);
@@ -231,7 +254,9 @@ Tensor tensor(TensorData data, const Shape& shape, const TensorOptions& options)
   require(shape.numel() == data.values_.numel(), "tensor: shape {} does not fit {} values", shape,
           data.values_.numel());
   Array array = take("tensor", std::move(data.values_));
-  array = to_dtype(array.reshape(shape), options.dtype.value_or(data.dtype_));
+  const DType dtype = options.dtype.value_or(data.dtype_);
+  check_conversion(array, dtype);
+  array = to_dtype(array.reshape(shape), dtype);
   return leaf(array.is_disposable() ? array : clone(array), options);
 }
 

@@ -41,7 +41,9 @@ class Scalar {
   bool is_integer() const { return is_integer_; }
   template <class T>
   T as() const {
-    return is_integer_ ? static_cast<T>(integer_) : static_cast<T>(real_);
+    // An unsigned integer beyond int64 has wrapped round in `integer_`.
+    const bool is_exact = is_integer_ && (!std::is_floating_point_v<T> || real_ < 0x1p63);
+    return is_exact ? static_cast<T>(integer_) : static_cast<T>(real_);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <kiln/ops/indexing.h>
 
 #include "array_math.h"
+#include "numbers.h"
 #include "tensor_impl.h"
 
 namespace kiln {
@@ -22,7 +23,8 @@ Tensor masked_fill(Tensor input, const Tensor& mask, Scalar value) {
   const Array& chosen = array_of(kOp, mask);
   require(chosen.dtype == DType::Bool, "masked_fill: the mask must be bool, but is {}", chosen.dtype);
   broadcast_shapes(kOp, array_of(kOp, input).shape, chosen.shape);
-  Tensor filler = full({}, value, {.dtype = input.dtype()});
+  require_fits(kOp, value, input.dtype());
+  Tensor filler = wrap(filled({}, value, input.dtype()));
   return where(mask, std::move(filler), std::move(input));
 }
 

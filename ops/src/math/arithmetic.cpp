@@ -68,8 +68,8 @@ constexpr Formula kPow{
     Domain::All,
     loops<2>([](auto a, auto b) { return power(a, b); }),
     {derivative<kBoth>([](auto g, auto a, auto b) { return b == 0 ? 0 : g * (b * std::pow(a, b - 1)); }),
-     derivative<kBoth>(
-         [](auto g, auto a, auto b) { return a == 0 && b >= 0 ? 0 : g * std::pow(a, b) * std::log(a); })}};
+     derivative<kBoth>([](auto g, auto a, auto b) { return a == 0 && b >= 0 ? 0 : g * std::pow(a, b) * std::log(a); })},
+    {Role::Term, Role::Exponent}};
 constexpr Formula kSquare{Domain::All,
                           loops<2>([](auto a, auto /*two*/) { return kTimes(a, a); }),
                           {derivative<kFirst>([](auto g, auto a) { return g * (2 * a); })}};
@@ -79,10 +79,14 @@ constexpr Formula kRoot{Domain::Floating,
                         {derivative<kBoth>([](auto g, auto a, auto half) {
                           return g * (half * (half > 0 ? 1 / std::sqrt(a) : std::pow(a, half - 1)));
                         })}};
-constexpr Formula kMaximum{
-    Domain::All, loops<2>(kLarger), {derivative<kBoth>(kUnlessLess), derivative<kBoth>(kUnlessGreater)}};
-constexpr Formula kMinimum{
-    Domain::All, loops<2>(kSmaller), {derivative<kBoth>(kUnlessGreater), derivative<kBoth>(kUnlessLess)}};
+constexpr Formula kMaximum{Domain::All,
+                           loops<2>(kLarger),
+                           {derivative<kBoth>(kUnlessLess), derivative<kBoth>(kUnlessGreater)},
+                           {Role::LowerBound, Role::LowerBound}};
+constexpr Formula kMinimum{Domain::All,
+                           loops<2>(kSmaller),
+                           {derivative<kBoth>(kUnlessGreater), derivative<kBoth>(kUnlessLess)},
+                           {Role::UpperBound, Role::UpperBound}};
 
 constexpr Formula kNeg{Domain::Numbers, loops<1>(kNegated), {derivative(kNegated)}};
 constexpr Formula kAbs{
@@ -97,24 +101,30 @@ constexpr Formula kSqrt{Domain::Floating,
                         float_loops<1>([](auto a) { return std::sqrt(a); }),
                         {derivative<kResult>([](auto g, auto root) { return g / (2 * root); })}};
 
-constexpr Formula kClampBelow{
-    Domain::All, loops<2>(kLarger), {derivative<kBoth>([](auto g, auto a, auto low) { return a > low ? g : 0; })}};
-constexpr Formula kClampAbove{
-    Domain::All, loops<2>(kSmaller), {derivative<kBoth>([](auto g, auto a, auto high) { return a < high ? g : 0; })}};
+constexpr Formula kClampBelow{Domain::All,
+                              loops<2>(kLarger),
+                              {derivative<kBoth>([](auto g, auto a, auto low) { return a > low ? g : 0; })},
+                              {Role::Term, Role::LowerBound}};
+constexpr Formula kClampAbove{Domain::All,
+                              loops<2>(kSmaller),
+                              {derivative<kBoth>([](auto g, auto a, auto high) { return a < high ? g : 0; })},
+                              {Role::Term, Role::UpperBound}};
 constexpr Formula kClamp{
     Domain::All,
     loops<3>([](auto a, auto low, auto high) { return kSmaller(kLarger(a, low), high); }),
-    {derivative<kBoth | kThird>([](auto g, auto a, auto low, auto high) { return a > low && a < high ? g : 0; })}};
+    {derivative<kBoth | kThird>([](auto g, auto a, auto low, auto high) { return a > low && a < high ? g : 0; })},
+    {Role::Term, Role::LowerBound, Role::UpperBound}};
 constexpr Formula kWhere{Domain::All,
                          loops<3>([](auto a, auto b, auto condition) { return condition != 0 ? a : b; }),
                          {derivative<kThird>([](auto g, auto condition) { return condition != 0 ? g : 0; }),
-                          derivative<kThird>([](auto g, auto condition) { return condition != 0 ? 0 : g; })}};
+                          derivative<kThird>([](auto g, auto condition) { return condition != 0 ? 0 : g; })},
+                         {Role::Stored, Role::Stored}};
 
 const Formula& power_formula(const char* op, const Operand& base, const Operand& exponent) {
   const std::optional<Scalar> number = Terms::number_of(exponent);
   if (!number) return kPow;
   const Tensor& tensor = Terms::tensor_of(base);
-  require(!number->is_integer() || number->as<int64_t>() >= 0 || !tensor.defined() || is_floating_point(tensor.dtype()),
+  require(!number->is_integer() || number->as<double>() >= 0 || !tensor.defined() || is_floating_point(tensor.dtype()),
           "{}: an integer tensor cannot be raised to the negative integer power {}", op, number->as<int64_t>());
   if (std::abs(number->as<double>()) == 0.5) return kRoot;
   return number->as<double>() == 2 ? kSquare : kPow;

@@ -3,6 +3,7 @@
 #include "array_math.h"
 #include "fusion/residual.h"
 #include "math/promotion.h"
+#include "numbers.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -48,6 +49,14 @@ void differentiate(const char* op, const Formula& formula, Backward& pass) {
   }
 }
 
+Scalar checked_number(const char* op, Role role, Scalar number, DType dtype) {
+  if (role == Role::LowerBound) return checked_lower_bound(op, number, dtype);
+  if (role == Role::UpperBound) return checked_upper_bound(op, number, dtype);
+  if (role == Role::Stored) require_storable(op, number, dtype);
+  if (role == Role::Exponent && !is_floating_point(dtype)) require_fits(op, number, dtype);
+  return number;
+}
+
 bool may_fuse(const Formula& formula, const Array& a, const Array& b) {
   return formula.is_residual_sum && a.dtype == DType::Float32 && b.dtype == DType::Float32 && a.shape == b.shape;
 }
@@ -60,7 +69,7 @@ const Tensor* Terms::tensor(size_t index) const {
 }
 
 // Tensors with dimensions decide. Those without, and after them numbers, count only if they are of a higher kind.
-DType Terms::common_dtype(const char* op, Domain domain) const {
+DType Terms::common_dtype(const char* op, const Formula& formula) const {
   std::array<DType, 3> by_priority{DType::Bool, DType::Bool, DType::Bool};
   for (size_t i = 0; i < count_; ++i) {
     const Operand& operand = *operands_[i];
@@ -73,7 +82,7 @@ DType Terms::common_dtype(const char* op, Domain domain) const {
     } else if (!operand.is_bool_) {
       dtype = dtype_of(*operand.number_);
     }
-    require(domain != Domain::Numbers || dtype != DType::Bool,
+    require(formula.domain != Domain::Numbers || dtype != DType::Bool,
             "{}: operand {} is bool; use the logical operators, or convert it with to()", op, i);
     by_priority[priority] = promote(by_priority[priority], dtype);
   }
@@ -81,7 +90,11 @@ DType Terms::common_dtype(const char* op, Domain domain) const {
   for (const DType dtype : by_priority) {
     if (kind_of(dtype) > kind_of(common)) common = dtype;
   }
-  return domain == Domain::Floating ? promote(common, DType::Float32) : common;
+  // A comparison's result is bool whatever the type, so that may widen until it holds the number.
+  for (size_t i = 0; i < count_ && formula.value.gives_bool && !is_floating_point(common); ++i) {
+    if (const auto& number = operands_[i]->number_; number && !fits(*number, common)) common = DType::Float64;
+  }
+  return formula.domain == Domain::Floating ? promote(common, DType::Float32) : common;
 }
 
 Shape Terms::common_shape(const char* op) const {
@@ -92,17 +105,18 @@ Shape Terms::common_shape(const char* op) const {
   return shape;
 }
 
-Array Terms::take_array(const char* op, size_t index, DType dtype) {
+Array Terms::take_array(const char* op, const Formula& formula, size_t index, DType dtype) {
   Operand& operand = *operands_[index];
-  return operand.number_ ? filled({}, *operand.number_, dtype) : take(op, std::move(operand.tensor_));
+  if (!operand.number_) return take(op, std::move(operand.tensor_));
+  return filled({}, checked_number(op, formula.roles[index], *operand.number_, dtype), dtype);
 }
 
 Tensor Terms::apply(const char* op, const Formula& formula) && {
-  const DType dtype = common_dtype(op, formula.domain);
+  const DType dtype = common_dtype(op, formula);
   const Shape shape = common_shape(op);
   Recorder record(op, {tensor(0), tensor(1), tensor(2)});
   Arrays arrays;
-  for (size_t i = 0; i < count_; ++i) arrays[i] = take_array(op, i, dtype);
+  for (size_t i = 0; i < count_; ++i) arrays[i] = take_array(op, formula, i, dtype);
   const bool saves_result = save_operands(record, formula, arrays);
 
   Array result = may_fuse(formula, arrays[0], arrays[1]) ? fusion::defer_add(arrays[0], arrays[1]) : Array();
@@ -116,7 +130,7 @@ Tensor Terms::apply(const char* op, const Formula& formula) && {
 Tensor Terms::apply_in_place(const char* op, const Formula& formula) && {
   Tensor self = *tensor(0);
   const Array& target = autograd::writable(op, self);
-  const DType dtype = common_dtype(op, formula.domain);
+  const DType dtype = common_dtype(op, formula);
   const Shape shape = common_shape(op);
   require(kind_of(dtype) <= kind_of(target.dtype), "{}: the result is {}, which cannot be written to a {} tensor", op,
           dtype, target.dtype);
@@ -124,7 +138,7 @@ Tensor Terms::apply_in_place(const char* op, const Formula& formula) && {
           shape, target.shape);
   Recorder record(op, {tensor(0), tensor(1), tensor(2)});
   Arrays arrays;
-  for (size_t i = 1; i < count_; ++i) arrays[i] = apart_from(take_array(op, i, dtype), target);
+  for (size_t i = 1; i < count_; ++i) arrays[i] = apart_from(take_array(op, formula, i, dtype), target);
 
   if (!may_fuse(formula, target, arrays[1]) || !fusion::defer_add_in_place(target, arrays[1])) {
     arrays[0] = target;

@@ -36,10 +36,20 @@ enum class Domain : uint8_t {
   Floating,  ///< Integers and bools become float32.
 };
 
+/// What becomes of an operand that is a number beyond the range of the operator's type.
+enum class Role : uint8_t {
+  Term,        ///< It wraps round or overflows, as the result does.
+  Stored,      ///< An error.
+  Exponent,    ///< An error for integers.
+  LowerBound,  ///< No bound, or an error if it lies above the range.
+  UpperBound,
+};
+
 struct Formula {
   Domain domain = Domain::All;
   Loops value;
   std::array<Derivative, kMostTerms> derivatives;
+  std::array<Role, kMostTerms> roles{};
   bool is_residual_sum = false;  ///< Fusion may take it over.
 };
 
@@ -59,9 +69,9 @@ class Terms {
 
  private:
   const Tensor* tensor(size_t index) const;
-  DType common_dtype(const char* op, Domain domain) const;
+  DType common_dtype(const char* op, const Formula& formula) const;
   Shape common_shape(const char* op) const;
-  Array take_array(const char* op, size_t index, DType dtype);
+  Array take_array(const char* op, const Formula& formula, size_t index, DType dtype);
 
   std::array<std::optional<Operand>, kMostTerms> operands_;
   size_t count_;

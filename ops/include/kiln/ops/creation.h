@@ -68,6 +68,7 @@ class TensorData {
       static_assert(std::is_integral_v<T>, "tensor: the elements must be integers, float or double");
       const std::vector<int64_t> wide(values.begin(), values.end());
       assign(wide.data(), wide.size(), DType::Int64);
+      if constexpr (std::is_unsigned_v<T>) refuse_wrapped();
     }
   }
   template <class T>
@@ -80,6 +81,7 @@ class TensorData {
 
   TensorData(Scalar number, bool is_bool);
   void assign(const void* values, size_t count, DType dtype);
+  void refuse_wrapped() const;
 
   Tensor values_;  ///< At full precision.
   DType dtype_ = DType::Float32;
