@@ -25,6 +25,22 @@ void fill_by_index(const Array& array, const Draw& draw) {
   if (!direct) copy(array, values);
 }
 
+/// Box and Muller's transform, on the two halves of one draw. In float64 each half is continued by further bits, so
+/// both types draw nearly the same values.
+double normal(uint64_t draw, DType dtype, double deviation = 1) {
+  if (dtype == DType::Float32) {
+    const float radius = std::sqrt(-2 * std::log((static_cast<float>(draw >> 32) + 1) * 0x1p-32F));
+    const float angle = static_cast<float>(draw & 0xffffff) * 0x1p-23F * std::numbers::pi_v<float>;
+    return deviation * radius * std::cos(angle);
+  }
+  const uint64_t more = RandomBits::mix(draw);
+  const auto continued = [](uint64_t whole, uint64_t fraction) {
+    return static_cast<double>(whole) + (static_cast<double>(fraction + 1) * 0x1p-32);
+  };
+  const double radius = std::sqrt(-2 * std::log(continued(draw >> 32, more >> 32) * 0x1p-32));
+  return deviation * radius * std::cos(continued(draw & 0xffffff, more & 0xffffffff) * 0x1p-23 * std::numbers::pi);
+}
+
 }  // namespace
 
 Generator& Generator::operator=(const Generator& other) {
@@ -40,7 +56,7 @@ Generator Generator::fork(uint64_t index) const {
   return Generator(RandomBits(branch, 1)[0]);
 }
 
-double Generator::uniform() { return static_cast<double>(RandomBits(*this, 1)[0] >> 11) * 0x1p-53; }
+double Generator::uniform() { return RandomBits(*this, 1).fine_unit(0); }
 
 int64_t Generator::below(int64_t bound) {
   require(bound > 0, "Generator::below: the bound must be positive, but is {}", bound);
@@ -62,21 +78,23 @@ void fill_uniform(const Array& array, double low, double high) {
     // Rounding could reach `high`, which the range leaves out.
     const T most = std::nextafter(static_cast<T>(high), static_cast<T>(low));
     fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) {
-      return std::min(static_cast<T>(low + ((high - low) * bits.unit(i))), most);
+      const double unit = std::is_same_v<T, float> ? bits.unit(i) : bits.fine_unit(i);
+      return std::min(static_cast<T>(low + ((high - low) * unit)), most);
     });
   });
 }
 
 void fill_normal(const Array& array, double mean, double deviation) {
   dispatch_float(array.dtype, [&]<class T> {
-    fill_by_index<T>(array, [&](const RandomBits& bits, int64_t i) {
-      // Box and Muller's transform, on the two halves of one draw.
-      const uint64_t draw = bits[i];
-      const float radius = std::sqrt(-2 * std::log((static_cast<float>(draw >> 32) + 1) * 0x1p-32F));
-      const float angle = static_cast<float>(draw & 0xffffff) * 0x1p-23F * std::numbers::pi_v<float>;
-      return mean + (deviation * radius * std::cos(angle));
-    });
+    fill_by_index<T>(
+        array, [&](const RandomBits& bits, int64_t i) { return mean + normal(bits[i], dtype_of<T>(), deviation); });
   });
+}
+
+Array normal_doubles(const Shape& shape, DType dtype) {
+  Array values = Array::empty(shape, DType::Float64);
+  fill_by_index<double>(values, [&](const RandomBits& bits, int64_t i) { return normal(bits[i], dtype); });
+  return values;
 }
 
 void fill_integers(const Array& array, int64_t low, int64_t high) {

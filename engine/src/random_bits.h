@@ -15,8 +15,9 @@ class RandomBits {
   }
 
   uint64_t operator[](int64_t index) const { return mix(origin_ + (static_cast<uint64_t>(index + 1) * kStep)); }
-  /// On [0, 1), and exact in float32, so that both floating-point types draw the same values.
+  /// On [0, 1), with 24 bits and with 53. The second begins with the bits of the first.
   float unit(int64_t index) const { return static_cast<float>(static_cast<int32_t>((*this)[index] >> 40)) * 0x1p-24F; }
+  double fine_unit(int64_t index) const { return static_cast<double>((*this)[index] >> 11) * 0x1p-53; }
   uint64_t below(int64_t index, uint64_t bound) const {
     return static_cast<uint64_t>((static_cast<__uint128_t>((*this)[index]) * bound) >> 64);
   }
@@ -35,6 +36,8 @@ class RandomBits {
 /// These draw from the default generator, in the order of the indices whatever the strides.
 void fill_uniform(const Array& array, double low, double high);
 void fill_normal(const Array& array, double mean, double deviation);
+/// Standard normal values in float64, drawn with the precision of `dtype`.
+Array normal_doubles(const Shape& shape, DType dtype);
 void fill_integers(const Array& array, int64_t low, int64_t high);
 
 }  // namespace kiln

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "array_math.h"
+#include "numbers.h"
 #include "parallel.h"
 #include "random_bits.h"
 #include "recorder.h"
@@ -114,7 +115,9 @@ Tensor eye_(const Tensor& tensor) {
 
 Tensor uniform_(const Tensor& tensor, double a, double b) {
   require(a <= b && std::isfinite(b - a), "uniform_: the bounds must be finite and in order, but are {} and {}", a, b);
-  fill_uniform(target("uniform_", tensor), a, b);
+  const Array& array = target("uniform_", tensor);
+  for (const double bound : {a, b}) require_fits("uniform_", bound, array.dtype);
+  fill_uniform(array, a, b);
   return tensor;
 }
 
@@ -138,7 +141,9 @@ Tensor trunc_normal_(const Tensor& tensor, const TruncNormalOptions& options) {
   auto* out = values.write<double>();
   parallel_for(array.numel(), kGrain / 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const double inside = static_cast<double>(bits.unit(i)) + 0x1p-25;  // Never 0 or 1, whose quantiles are infinite.
+      // Never 0 or 1, whose quantiles are infinite.
+      const double inside =
+          array.dtype == DType::Float32 ? bits.unit(i) + 0x1p-25 : std::max(bits.fine_unit(i), 0x1p-54);
       out[i] =
           std::clamp(options.mean + (scale * normal_quantile(std::lerp(first, last, inside))), options.a, options.b);
     }
@@ -167,8 +172,7 @@ Tensor orthogonal_(const Tensor& tensor, double gain) {
   const auto columns = static_cast<int64_t>(fans_of("orthogonal_", tensor).in);
   if (tensor.numel() == 0) return tensor;
   const int64_t rows = tensor.size(0);
-  const Array wide = Array::empty({std::min(rows, columns), std::max(rows, columns)}, DType::Float64);
-  fill_normal(wide, 0, 1);
+  const Array wide = normal_doubles({std::min(rows, columns), std::max(rows, columns)}, tensor.dtype());
   orthonormalize(wide.write<double>(), wide.shape[0], wide.shape[1], gain);
   copy(target("orthogonal_", tensor), (rows <= columns ? wide : wide.transpose(0, 1)).reshape(tensor.shape()));
   return tensor;
