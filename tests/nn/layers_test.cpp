@@ -1,5 +1,7 @@
 #include <kiln/kiln.h>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "expect_error.h"
@@ -122,6 +124,36 @@ TEST(MultiheadAttention, AttendsToItsOneInputAndRefusesMistakes) {
   EXPECT_ERROR("but is \"swish\"", nn::TransformerEncoderLayer(4, 2, {.activation = "swish"}));
 }
 
+TEST(MultiheadAttention, GivesNoWeightToAQueryWithNothingToAttendTo) {
+  manual_seed(0);
+  // With the causal mask, the first query of the first sequence sees only padding. So do all of the second.
+  const Tensor padding = tensor({{true, false, false}, {true, true, true}});
+  for (const DType dtype : {DType::Float32, DType::Float64}) {
+    for (const Tensor& mask : {padding, where(padding, -INFINITY, 0.0)}) {
+      const Tensor x = randn({2, 3, 4}, {.dtype = dtype, .requires_grad = true});
+      const auto expect_finite_gradients = [&](const Tensor& output, nn::Module& module) {
+        sum(output * output).backward();
+        for (const Tensor& parameter : module.parameters()) EXPECT_TRUE(all(isfinite(parameter.grad())).item<bool>());
+        EXPECT_TRUE(all(isfinite(x.grad())).item<bool>());
+      };
+      for (const double dropout : {0.0, 0.5}) {
+        nn::MultiheadAttention attention(4, 2, {.dropout = dropout, .batch_first = true});
+        attention.to(dtype);
+        for (const bool need_weights : {false, true}) {
+          const auto [output, weights] =
+              attention(x, x, x, {.key_padding_mask = mask, .need_weights = need_weights, .is_causal = true});
+          EXPECT_EQ(amax(abs(cat({output[0].slice(0, 0, 1), output[1]}))).item(), 0);
+          EXPECT_TRUE(!need_weights || amax(cat({weights[0].slice(0, 0, 1), weights[1]})).item() == 0);
+          expect_finite_gradients(output, attention);
+        }
+        nn::TransformerEncoderLayer layer(4, 2, {.dim_feedforward = 8, .dropout = dropout, .batch_first = true});
+        layer.to(dtype);
+        expect_finite_gradients(layer(x, {.src_key_padding_mask = mask, .is_causal = true}), layer);
+      }
+    }
+  }
+}
+
 TEST(Layers, ActivationsWorkInPlaceOnRequest) {
   for (const bool inplace : {false, true}) {
     EXPECT_COMPUTES(kLine, nn::ReLU({.inplace = inplace}), relu(x), inplace);
@@ -212,6 +244,42 @@ TEST(Init, DrawsFromTheStatedDistributions) {
   expect_moments(init::trunc_normal_(weight), 0, 0.8796);
   EXPECT_LE(amax(abs(weight)).item(), 2);
   expect_moments(init::trunc_normal_(weight, {.a = 10, .b = 20}), 10.0981, 0.0972);
+}
+
+TEST(Init, KeepsTheFloat32StreamOfASeed) {
+  using testing::ElementsAre;
+  using testing::FloatEq;
+  manual_seed(7);
+  EXPECT_THAT(rand({2}).to_vector(), ElementsAre(0.524345934F, 0.302138984F));
+  EXPECT_THAT(randn({2}).to_vector(), ElementsAre(FloatEq(0.00184942747F), FloatEq(0.424246728F)));
+  EXPECT_THAT(init::trunc_normal_(empty({2})).to_vector(), ElementsAre(0.402222008F, -0.380796403F));
+  EXPECT_THAT(init::orthogonal_(empty({2, 2}))[0].to_vector(),
+              ElementsAre(FloatEq(0.970574975F), FloatEq(-0.240799159F)));
+}
+
+TEST(Init, DrawsFloat64WithAllItsBits) {
+  const auto drawn = [](Tensor (*fill)(const Tensor&), DType dtype) {
+    manual_seed(0);
+    return fill(empty({20000}, {.dtype = dtype}));
+  };
+  for (const auto fill : {+[](const Tensor& x) { return rand_like(x); }, +[](const Tensor& x) { return randn_like(x); },
+                          +[](const Tensor& x) { return init::uniform_(x, -1, 1); },
+                          +[](const Tensor& x) { return init::trunc_normal_(x); }}) {
+    const Tensor values = drawn(fill, DType::Float64);
+    EXPECT_TRUE(allclose(values, drawn(fill, DType::Float32), {.atol = 1e-4}));
+    // With 24 bits, about a dozen would come twice.
+    const Tensor sorted = sort(values).values;
+    EXPECT_GT(amin(sorted.slice(0, 1) - sorted.slice(0, 0, -1)).item<double>(), 0);
+    // A product of two float32 has at most 48 significant bits.
+    const auto all = values.to_vector<double>();
+    EXPECT_GT(std::ranges::count_if(all, [](double value) { return (std::bit_cast<uint64_t>(value) & 0x1fU) != 0; }),
+              15000);
+  }
+}
+
+TEST(Init, RefusesNumbersBeyondTheType) {
+  EXPECT_ERROR("1e+39 does not fit in float32", init::uniform_(empty({1}), 0, 1e39));
+  EXPECT_ERROR("300 does not fit in int8", init::constant_(empty({1}, {.dtype = DType::Int8}), 300));
 }
 
 TEST(Init, FillsPatterns) {

@@ -70,19 +70,15 @@ Tensor masked_scores(const Tensor& query, const Tensor& key, const AttentionOpti
   return scores;
 }
 
-Tensor reference(const Tensor& query, const Tensor& key, const Tensor& value, const AttentionOptions& options) {
+}  // namespace
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
   Tensor scores = masked_scores(query, key, options);
   const Tensor is_blind = all(scores == kHidden, -1, {.keepdim = true});
   Tensor weights = any(is_blind).item<bool>()
                        ? masked_fill(softmax(masked_fill(std::move(scores), is_blind, 0), -1), is_blind, 0)
                        : softmax(std::move(scores), -1);
-  return matmul(dropout(std::move(weights), {.p = options.dropout_p}), value);
-}
-
-}  // namespace
-
-Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  return dropout(softmax(masked_scores(query, key, options), -1), {.p = options.dropout_p});
+  return dropout(std::move(weights), {.p = options.dropout_p});
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -119,7 +115,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   if (is_accelerated(q) && is_accelerated(k) && is_accelerated(v) && !learns_mask) {
     return fused(batch, scores, query, key, value, options);
   }
-  return reference(query.expand(join(batch, matrix_shape(q))), key, value, options);
+  return matmul(attention_weights(query.expand(join(batch, matrix_shape(q))), key, options), value);
 }
 
 }  // namespace kiln

@@ -5,7 +5,7 @@
 namespace kiln {
 
 /// The weights [..., L, S] that attention multiplies the values by, for checked arguments. A query that may attend to
-/// nothing gets NaN, as from PyTorch's modules.
+/// nothing gets zeros.
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options);
 
 }  // namespace kiln
