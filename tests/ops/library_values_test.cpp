@@ -142,6 +142,46 @@ TEST(Activations, ResultsMayBeWrittenToWherePyTorchSavesTheInput) {
   EXPECT_VALUES(gradient_of(relu6), 0, 1);
 }
 
+TEST(InPlaceOperators, MayBeFollowedByAnotherWrite) {
+  using Function = std::function<Tensor(Tensor)>;
+  const std::vector<Function> operators{relu6_,
+                                        silu_,
+                                        mish_,
+                                        hardswish_,
+                                        hardsigmoid_,
+                                        abs_,
+                                        [](Tensor y) { return hardtanh_(y, {-2, 3}); },
+                                        [](Tensor y) { return leaky_relu_(y); },
+                                        [](Tensor y) { return elu_(y); },
+                                        [](Tensor y) { return clamp_(y, 0, 2); },
+                                        [](Tensor y) { return pow_(y, 3); },
+                                        [](Tensor y) { return log_(y += 2); },
+                                        [](Tensor y) { return y /= y + 2; }};
+  const std::vector<Function> sources{[](Tensor x) { return x * 1; }, [](Tensor x) { return x.to(DType::Float64); },
+                                      [](Tensor x) { return cat({x, x}, 1).select(1, 0); },
+                                      [](Tensor x) { return linear(x, ones({1, 1})); },
+                                      [](Tensor x) { return batch_norm(x, zeros({1}), ones({1})); }};
+  const auto gradient_of = [](const Function& function) {
+    const Tensor x = tensor({{-1.0}, {1.0}, {7.0}}).requires_grad_();
+    sum(function(x)).backward();
+    return x.grad();
+  };
+  for (const Function& source : sources) {
+    EXPECT_TRUE(allclose(gradient_of([&](Tensor x) { return relu6_(source(x)) += 6; }), tensor({{0.0}, {1.0}, {0.0}})));
+    for (const Function& write : operators) {
+      EXPECT_TRUE(allclose(gradient_of([&](Tensor x) { return write(source(x)) *= -3; }),
+                           gradient_of([&](Tensor x) { return write(source(x)) * -3; })));
+    }
+  }
+}
+
+TEST(InPlaceOperators, Relu6CopiesNothingUntilThen) {
+  const Tensor y = randn({1 << 16}, {.requires_grad = true}) * 1;
+  const size_t before = pool::stats().used_bytes;
+  relu6_(y).materialize();
+  EXPECT_LT(pool::stats().used_bytes, before + (1 << 16));
+}
+
 TEST(BatchNorm, InEvalModeTheGradientIgnoresTheInput) {
   const Tensor x = tensor({{1.0F}, {INFINITY}}).requires_grad_();
   sum(batch_norm(x, zeros({1}), ones({1}))).backward();

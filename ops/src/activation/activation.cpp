@@ -1,5 +1,4 @@
 // Activations on oneDNN. The primitives cover pieces whose sizes are powers of two, so a new shape needs no new one.
-// Only tanh has a kernel of our own, which is more than twice as fast.
 
 #include "activation/activation.h"
 
@@ -7,10 +6,10 @@
 #include <bit>
 
 #include "activation/reference.h"
+#include "activation/vector.h"
 #include "dispatch.h"
 #include "kernels/arguments.h"
 #include "kernels/scan.h"
-#include "math/vector_math.h"
 #include "primitive.h"
 #include "profile.h"
 
@@ -25,8 +24,13 @@ auto& backward_cache = cache::SignatureCache::create("activation", "backward");
 
 constexpr int64_t kSmallestPiece = 64;
 constexpr int64_t kLargestPiece = 16384;
-// oneDNN turns NaN into a number, and some huge values into NaN. A piece with either goes to the reference kernel.
+// oneDNN turns NaN into a number, and some huge values into NaN. A piece with either goes to another kernel.
 constexpr float kLargestTame = 1e9F;
+
+/// oneDNN's exponential drops to 0 where float32 still has room.
+float largest_tame_input(const Activation& activation) {
+  return activation.kind == Kind::Sigmoid || activation.kind == Kind::Silu ? 86 : kLargestTame;
+}
 
 struct Eltwise {
   algorithm kind;
@@ -46,7 +50,7 @@ Eltwise eltwise_of(const Activation& activation) {
     case Kind::Hardtanh:
       return {algorithm::eltwise_clip_v2_use_dst_for_bwd, alpha, static_cast<float>(activation.beta)};
     case Kind::Elu:
-      return {from_output ? algorithm::eltwise_elu_use_dst_for_bwd : algorithm::eltwise_elu, alpha};
+      return {algorithm::eltwise_elu, alpha};
     case Kind::Gelu:
       return {algorithm::eltwise_gelu_erf};
     case Kind::GeluTanh:
@@ -100,8 +104,8 @@ void backward_piece(const Activation& activation, const float* saved, const floa
 
 /// Calls `piece(inputs, out, length)` with lengths that primitives exist for, and `wild` for values that they mistreat.
 template <size_t Inputs, class Piece, class Wild>
-void in_pieces(std::array<const float*, Inputs> inputs, float* out, int64_t count, const Piece& piece,
-               const Wild& wild) {
+void in_pieces(const Activation& activation, std::array<const float*, Inputs> inputs, float* out, int64_t count,
+               const Piece& piece, const Wild& wild) {
   parallel_for(ceil_div(count, kLargestPiece), 1, [&](int64_t begin, int64_t end) {
     const SerialScope serial;
     const int64_t last = std::min(count, end * kLargestPiece);
@@ -110,7 +114,8 @@ void in_pieces(std::array<const float*, Inputs> inputs, float* out, int64_t coun
       const auto length = static_cast<int64_t>(left < kSmallestPiece ? left : std::bit_floor(left));
       auto from = inputs;
       for (const float*& input : from) input += first;
-      if (!std::ranges::all_of(from, [&](const float* input) { return all_below(input, length, kLargestTame); })) {
+      if (!all_below(from[0], length, largest_tame_input(activation)) ||
+          (Inputs > 1 && !all_below(from.back(), length, kLargestTame))) {
         wild(from, out + first, length);
       } else if (length >= kSmallestPiece) {
         piece(from, out + first, length);
@@ -125,6 +130,11 @@ void in_pieces(std::array<const float*, Inputs> inputs, float* out, int64_t coun
   });
 }
 
+const char* kernel_name(const Activation& activation, const Array& array) {
+  if (!is_accelerated(array)) return "eigen";
+  return activation.prefers_onednn() ? "eltwise" : "kiln:vector";
+}
+
 }  // namespace
 
 Clamp Activation::clamp() const {
@@ -133,21 +143,31 @@ Clamp Activation::clamp() const {
 }
 
 bool Activation::saves_output() const {
-  if (kind == Kind::LeakyRelu || kind == Kind::Elu) return alpha >= 0;
+  if (kind == Kind::LeakyRelu) return alpha >= 0;
   return is_clamp() || kind == Kind::Sigmoid || kind == Kind::Tanh;
 }
 
-bool Activation::is_post_op() const {
-  return kind == Kind::Relu || kind == Kind::Elu || kind == Kind::Gelu || kind == Kind::Silu || kind == Kind::Tanh;
+bool Activation::has_vector_kernel() const {
+  return !is_precise_on_onednn() || kind == Kind::Silu || kind == Kind::Sigmoid || kind == Kind::Tanh;
 }
+
+// These lose their digits where the result is near 0, and softplus even its sign.
+bool Activation::is_precise_on_onednn() const {
+  return kind != Kind::Elu && kind != Kind::GeluTanh && kind != Kind::Mish && kind != Kind::Softplus &&
+         kind != Kind::Hardswish && kind != Kind::Hardsigmoid;
+}
+
+// Our tanh is more than twice as fast.
+bool Activation::prefers_onednn() const { return is_precise_on_onednn() && kind != Kind::Tanh; }
+
+bool Activation::is_post_op() const { return kind == Kind::Relu || kind == Kind::Gelu || kind == Kind::Tanh; }
 
 void Activation::append_to(dnnl::post_ops& post_ops) const {
   // oneDNN's relu turns NaN into 0. Its elu does not, and with alpha 0 is the same function.
   (kind == Kind::Relu ? Activation{Kind::Elu} : *this).append_for_finite(post_ops);
 }
 
-// oneDNN's softplus has no threshold. From 17 up, float32 cannot tell.
-bool Activation::is_on_onednn() const { return kind != Kind::Softplus || (beta >= 17 && alpha > 0); }
+bool Activation::is_on_onednn() const { return kind != Kind::Softplus; }
 
 void Activation::append_for_finite(dnnl::post_ops& post_ops) const {
   if (is_none()) return;
@@ -156,52 +176,49 @@ void Activation::append_for_finite(dnnl::post_ops& post_ops) const {
 }
 
 void activate(const Activation& activation, const Array& x, const Array& y) {
-  const bool accelerated = is_accelerated(x) && activation.is_on_onednn();
   x.materialize();
-  if (accelerated && activation.kind == Kind::Tanh) {
-    const profile::Span span({"activation", "forward", "kiln:tanh"}, x.shape);
-    const auto* in = x.read<float>();
-    auto* out = y.write<float>();
-    parallel_for(x.numel(), kGrain / 2,
-                 [&](int64_t begin, int64_t end) { vector_tanh(out + begin, in + begin, end - begin); });
-    return;
-  }
-  const profile::Span span({"activation", "forward", accelerated ? "eltwise" : "eigen"}, x.shape);
-  if (!accelerated) {
+  const profile::Span span({"activation", "forward", kernel_name(activation, x)}, x.shape);
+  if (!is_accelerated(x)) {
     dispatch_float(x.dtype, [&]<class T> { reference::activate(activation, x.read<T>(), y.write<T>(), x.numel()); });
     return;
   }
+  const auto own = activation.has_vector_kernel() ? vector_activate : reference::activate<float>;
+  const auto* input = x.read<float>();
+  auto* result = y.write<float>();
+  if (!activation.prefers_onednn()) {
+    parallel_for(x.numel(), kGrain / 2,
+                 [&](int64_t begin, int64_t end) { own(activation, input + begin, result + begin, end - begin); });
+    return;
+  }
   in_pieces(
-      std::array{x.read<float>()}, y.write<float>(), x.numel(),
+      activation, std::array{input}, result, x.numel(),
       [&](auto in, float* out, int64_t count) { forward_piece(activation, in[0], out, count); },
-      [&](auto in, float* out, int64_t count) { reference::activate(activation, in[0], out, count); });
+      [&](auto in, float* out, int64_t count) { own(activation, in[0], out, count); });
 }
 
 void activate_backward(const Activation& activation, const Array& saved, const Array& dy, const Array& dx) {
-  const bool accelerated = is_accelerated(dy) && activation.is_on_onednn();
   saved.materialize();
   dy.materialize();
-  if (accelerated && activation.kind == Kind::Tanh) {
-    const profile::Span span({"activation", "backward", "kiln:tanh"}, dy.shape);
-    const auto* y = saved.read<float>();
-    const auto* upstream = dy.read<float>();
-    auto* out = dx.write<float>();
-    parallel_for(dy.numel(), kGrain, [&](int64_t begin, int64_t end) {
-      vector_tanh_backward(out + begin, y + begin, upstream + begin, end - begin);
-    });
-    return;
-  }
-  const profile::Span span({"activation", "backward", accelerated ? "eltwise" : "eigen"}, dy.shape);
-  if (!accelerated) {
+  const profile::Span span({"activation", "backward", kernel_name(activation, dy)}, dy.shape);
+  if (!is_accelerated(dy)) {
     dispatch_float(dy.dtype, [&]<class T> {
       reference::activate_backward(activation, saved.read<T>(), dy.read<T>(), dx.write<T>(), dy.numel());
     });
     return;
   }
+  const auto own = activation.has_vector_kernel() ? vector_activate_backward : reference::activate_backward<float>;
+  const std::array inputs{saved.read<float>(), dy.read<float>()};
+  auto* result = dx.write<float>();
+  if (!activation.prefers_onednn()) {
+    parallel_for(dy.numel(), kGrain, [&](int64_t begin, int64_t end) {
+      own(activation, inputs[0] + begin, inputs[1] + begin, result + begin, end - begin);
+    });
+    return;
+  }
   in_pieces(
-      std::array{saved.read<float>(), dy.read<float>()}, dx.write<float>(), dy.numel(),
+      activation, inputs, result, dy.numel(),
       [&](auto in, float* out, int64_t count) { backward_piece(activation, in[0], in[1], out, count); },
-      [&](auto in, float* out, int64_t count) { reference::activate_backward(activation, in[0], in[1], out, count); });
+      [&](auto in, float* out, int64_t count) { own(activation, in[0], in[1], out, count); });
 }
 
 }  // namespace kiln

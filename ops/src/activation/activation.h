@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <numbers>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "array.h"
@@ -13,6 +14,10 @@ struct Clamp {
   float low = std::numeric_limits<float>::quiet_NaN();
   float high = std::numeric_limits<float>::quiet_NaN();
 };
+
+/// GELU's approximation is x (1 + tanh(kGeluScale (x + kGeluCubic x^3))) / 2.
+inline constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+inline constexpr double kGeluCubic = 0.044715;
 
 /// An elementwise function and its options.
 struct Activation {
@@ -43,10 +48,15 @@ struct Activation {
   Clamp clamp() const;
   /// Whether backward works from the output. The others need the input.
   bool saves_output() const;
-  /// Whether oneDNN has it as a post-op that treats NaN as PyTorch does.
+  bool has_vector_kernel() const;
+  /// Whether oneDNN's primitives have the relative precision of PyTorch's kernels.
+  bool is_precise_on_onednn() const;
+  /// Whether float32 runs on those primitives. If not, it runs on the vector kernel.
+  bool prefers_onednn() const;
+  /// Whether oneDNN has it as a post-op that is as precise, and treats NaN as PyTorch does.
   bool is_post_op() const;
   void append_to(dnnl::post_ops& post_ops) const;
-  /// Whether oneDNN has it at all, and its post-op for values that are known to be finite.
+  /// Whether oneDNN's post-op is good enough for an int8 layer, and that post-op, which needs finite values.
   bool is_on_onednn() const;
   void append_for_finite(dnnl::post_ops& post_ops) const;
   void sign(cache::Signature& key) const { key.add(kind).add(alpha).add(beta); }

@@ -5,6 +5,7 @@
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
 #include "kernels/arguments.h"
+#include "numbers.h"
 #include "pending.h"
 #include "recorder.h"
 #include "reference_check.h"
@@ -59,13 +60,23 @@ bool saves_input(const Activation& activation, const Array& x) {
   return !activation.saves_output() || (activation.is_clamp() && fusion::is_pending_affine(x));
 }
 
+void check(const char* op, const Array& x, const Activation& activation) {
+  require_floating(op, x);
+  if (activation.kind == Kind::Hardtanh) {
+    checked_lower_bound(op, activation.alpha, x.dtype);
+    checked_upper_bound(op, activation.beta, x.dtype);
+  } else {
+    require_fits(op, activation.alpha, x.dtype);
+  }
+}
+
 Tensor apply(const char* op, Tensor input, const Activation& activation) {
   if (reference_check::applies(input)) {
     return reference_check::run(op, {input}, [&](const auto& x) { return apply(op, x[0], activation); });
   }
   Recorder record(op, {&input});
   Array x = to_dense(take(op, std::move(input)));
-  require_floating(op, x);
+  check(op, x, activation);
   const bool keeps_input = saves_input(activation, x);
   // PyTorch keeps a clamp's output, so its input may still be written to.
   if (keeps_input && record.active()) record.save({activation.is_clamp() ? fusion::snapshot(x) : x});
@@ -78,7 +89,7 @@ Tensor apply(const char* op, Tensor input, const Activation& activation) {
 
 Tensor apply_in_place(const char* op, Tensor self, const Activation& activation) {
   const Array& x = autograd::writable(op, self);
-  require_floating(op, x);
+  check(op, x, activation);
   if (reference_check::applies(self)) return self.copy_(apply(op, self.clone(), activation));
   Recorder record(op, {&self});
   const bool keeps_input = saves_input(activation, x);
@@ -92,7 +103,7 @@ Tensor apply_in_place(const char* op, Tensor self, const Activation& activation)
     activate(activation, dense, dense);
     if (dense.storage != x.storage) copy(x, dense);
   }
-  if (!keeps_input) record.save({x});
+  if (!keeps_input && record.active()) record.save({saved_output(activation, x)});
   return record.finish_in_place(std::move(self), backward_of(activation, fused));
 }
 

@@ -10,13 +10,11 @@ namespace {
 
 using Kind = Activation::Kind;
 
-constexpr double kGeluScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-constexpr double kGeluCubic = 0.044715;
-
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double soft_relu(double x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
 double normal_cdf(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
-double gelu_tanh_gate(double x) { return std::tanh(kGeluScale * (x + (kGeluCubic * x * x * x))); }
+/// (1 + tanh) / 2 is a logistic function, which keeps its digits in the tail.
+double gelu_tanh_gate(double x) { return logistic(2 * kGeluScale * (x + (kGeluCubic * x * x * x))); }
 double hard_gate(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 
 double value(Kind kind, double alpha, double beta, double x) {
@@ -34,7 +32,7 @@ double value(Kind kind, double alpha, double beta, double x) {
     case Kind::Gelu:
       return x * normal_cdf(x);
     case Kind::GeluTanh:
-      return x * (1 + gelu_tanh_gate(x)) / 2;
+      return x * gelu_tanh_gate(x);
     case Kind::Silu:
       return x * logistic(x);
     case Kind::Mish:
@@ -53,8 +51,8 @@ double value(Kind kind, double alpha, double beta, double x) {
   return x;
 }
 
-/// `x` is the output where `from_output`. A flat stretch gives 0 even for a gradient that is not finite.
-double gradient(Kind kind, double alpha, double beta, bool from_output, double x, double dy) {
+/// `x` is the output where that is saved. A flat stretch gives 0 even for a gradient that is not finite.
+double gradient(Kind kind, double alpha, double beta, double x, double dy) {
   switch (kind) {
     case Kind::None:
       break;
@@ -65,14 +63,11 @@ double gradient(Kind kind, double alpha, double beta, bool from_output, double x
     case Kind::LeakyRelu:
       return x > 0 ? dy : alpha * dy;
     case Kind::Elu:
-      if (x > 0) return dy;
-      return dy * (from_output ? x + alpha : alpha * std::exp(x));
+      return x > 0 ? dy : dy * alpha * std::exp(x);
     case Kind::Gelu:
       return dy * (normal_cdf(x) + (x * std::exp(-x * x / 2) * kGeluScale / 2));
-    case Kind::GeluTanh: {
-      const double gate = gelu_tanh_gate(x);
-      return dy * (1 + gate + (x * (1 - (gate * gate)) * kGeluScale * (1 + (3 * kGeluCubic * x * x)))) / 2;
-    }
+    case Kind::GeluTanh:
+      return dy * gelu_tanh_gate(x) * (1 + (x * gelu_tanh_gate(-x) * 2 * kGeluScale * (1 + (3 * kGeluCubic * x * x))));
     case Kind::Silu:
       return dy * logistic(x) * (1 + (x * logistic(-x)));
     case Kind::Mish: {
@@ -110,9 +105,8 @@ template <class T>
 void activate_backward(const Activation& activation, const T* saved, const T* dy, T* dx, int64_t count) {
   const auto alpha = static_cast<T>(activation.alpha);
   const auto beta = static_cast<T>(activation.beta);
-  const bool from_output = activation.saves_output();
   Row<T>::Map(dx, count) = Row<T>::Map(saved, count).binaryExpr(Row<T>::Map(dy, count), [&](T x, T upstream) {
-    return static_cast<T>(gradient(activation.kind, alpha, beta, from_output, x, upstream));
+    return static_cast<T>(gradient(activation.kind, alpha, beta, x, upstream));
   });
 }
 

@@ -5,6 +5,8 @@
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
 #include "kernels/scan.h"
+#include "parallel.h"
+#include "profile.h"
 
 namespace kiln::batch_norm_kernels {
 namespace {
@@ -34,18 +36,46 @@ fusion::Epilogue affine_step(const Problem& problem) {
   return {per_channel(problem.channels(), scale), per_channel(problem.channels(), shift)};
 }
 
+/// In x * scale + shift, a mean of this many deviations leaves an error of 3e-5, and a larger one more.
+bool has_distant_mean(const Problem& problem) {
+  constexpr double kMostDeviations = 1024;
+  const auto* mean = problem.mean.read<float>();
+  const auto* variance = problem.variance.read<float>();
+  for (int64_t c = 0; c < problem.channels(); ++c) {
+    if (static_cast<double>(mean[c]) * mean[c] > kMostDeviations * kMostDeviations * (variance[c] + problem.eps))
+      return true;
+  }
+  return false;
+}
+
+/// Subtracts the mean first, which no fused pass can.
+Array centred(const Problem& problem, const Array& scale) {
+  const auto* x = problem.x.read<float>();
+  const profile::Span span({"batch_norm", "forward", "kiln:centred"}, problem.x.shape);
+  Array y = Array::channels_last(problem.x.shape);
+  auto* out = y.write<float>();
+  const std::array values{problem.mean.read<float>(), scale.read<float>(), problem.bias.read<float>()};
+  const int64_t channels = problem.channels();
+  parallel_for(problem.pixels(), kGrain / channels, [&](int64_t begin, int64_t end) {
+    channelwise::centre_and_scale(channels, values[0], values[1], values[2], x + (begin * channels),
+                                  out + (begin * channels), (end - begin) * channels);
+  });
+  return y;
+}
+
 Normalized forward(const Problem& problem) {
+  double population = 0;
   if (problem.training) {
     const auto [mean, variance] = fusion::moments_of(problem.x);
-    const double population = problem.set_statistics(mean, variance);
-    fusion::Epilogue step = affine_step(problem);
-    step.batch_mean = problem.mean;
-    return {fusion::extend(problem.x, std::move(step)), population};
+    population = problem.set_statistics(mean, variance);
   }
-  // The same arrays for each call, so that weights which were folded with them are found again.
-  const auto step = derived::get({problem.mean, problem.variance, problem.weight, problem.bias},
-                                 cache::Signature(problem.eps), [&] { return affine_step(problem); });
-  return {fusion::extend(problem.x, *step)};
+  // In eval mode, the same arrays for each call, so that weights which were folded with them are found again.
+  auto [step, is_distant] = *derived::get_if(
+      !problem.training, {problem.mean, problem.variance, problem.weight, problem.bias}, cache::Signature(problem.eps),
+      [&] { return std::pair(affine_step(problem), has_distant_mean(problem)); });
+  if (is_distant) return {centred(problem, step.scale), population};
+  if (problem.training) step.batch_mean = problem.mean;
+  return {fusion::extend(problem.x, std::move(step)), population};
 }
 
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {

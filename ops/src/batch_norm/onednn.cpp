@@ -1,5 +1,6 @@
 #include "array_math.h"
 #include "batch_norm/kernels.h"
+#include "fusion/chain.h"
 #include "primitive.h"
 
 namespace kiln::batch_norm_kernels {
@@ -23,27 +24,30 @@ dnnl::normalization_flags flags(const Problem& problem) {
 }
 
 dnnl::batch_normalization_forward::primitive_desc describe_forward(const Problem& problem, const dnnl::engine& engine,
-                                                                   const dnnl::primitive_attr& attributes) {
+                                                                   const dnnl::primitive_attr& attributes,
+                                                                   dnnl::normalization_flags with) {
   const auto data = data_desc(problem);
-  return {engine,    dnnl::prop_kind::forward_training, data, data, static_cast<float>(problem.eps), flags(problem),
-          attributes};
+  return {engine, dnnl::prop_kind::forward_training, data, data, static_cast<float>(problem.eps), with, attributes};
 }
 
 Normalized forward(const Problem& problem) {
   const auto primitive = cached(forward_cache, signature(problem), [&] {
     return Primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
-      return describe_forward(problem, engine, attributes);
+      return describe_forward(problem, engine, attributes,
+                              flags(problem) | dnnl::normalization_flags::use_global_stats);
     });
   });
-  const auto statistic = [&](const Array& array) {
-    return problem.training ? array.write<float>() : array.read<float>();
-  };
+  if (problem.training) {
+    // oneDNN would add in float32, and miss the mean of many pixels by more than their spread.
+    const auto [mean, variance] = fusion::moments_of(problem.x);
+    problem.set_statistics(mean, variance);
+  }
   Array y = Array::channels_last(problem.x.shape);
   primitive->run({{DNNL_ARG_SRC, problem.x.read<float>()},
                   {DNNL_ARG_SCALE, problem.weight.read<float>()},
                   {DNNL_ARG_SHIFT, problem.bias.read<float>()},
-                  {DNNL_ARG_MEAN, statistic(problem.mean)},
-                  {DNNL_ARG_VARIANCE, statistic(problem.variance)},
+                  {DNNL_ARG_MEAN, problem.mean.read<float>()},
+                  {DNNL_ARG_VARIANCE, problem.variance.read<float>()},
                   {DNNL_ARG_DST, y.write<float>()}});
   return {y, static_cast<double>(problem.pixels())};
 }
@@ -54,7 +58,7 @@ Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {
       const auto data = data_desc(problem);
       return dnnl::batch_normalization_backward::primitive_desc(
           engine, dnnl::prop_kind::backward, data, data, data, static_cast<float>(problem.eps), flags(problem),
-          describe_forward(problem, engine, attributes), attributes);
+          describe_forward(problem, engine, attributes, flags(problem)), attributes);
     });
   });
   dy = to_channels_last(dy);

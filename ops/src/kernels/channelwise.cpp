@@ -57,6 +57,14 @@ void scale_add_clamp_rows(int64_t count, int64_t width, const float* x, const fl
   });
 }
 
+void centre_and_scale_rows(int64_t count, int64_t width, const float* x, const float* centre, const float* scale,
+                           const float* shift, float* y) {
+  for_each_in_rows(count, width, [=](auto lanes, int64_t i, int64_t column) HWY_ATTR {
+    const Vector deviation = hn::Sub(lanes.load(streamed(x + i)), lanes.load(centre + column));
+    lanes.store(hn::MulAdd(deviation, lanes.load(scale + column), lanes.load(shift + column)), y + i);
+  });
+}
+
 void clamp_backward_rows(int64_t count, const float* saved, const float* dy, Clamp clamp, float* dx) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for_each_vector(count, [=](auto lanes, int64_t i) HWY_ATTR {
@@ -118,6 +126,7 @@ HWY_AFTER_NAMESPACE();
 namespace kiln {
 
 HWY_EXPORT(scale_add_clamp_rows);
+HWY_EXPORT(centre_and_scale_rows);
 HWY_EXPORT(clamp_backward_rows);
 HWY_EXPORT(value_rows);
 HWY_EXPORT(moment_rows);
@@ -137,6 +146,22 @@ void repeat(const float* values, int64_t channels, float* row) {
   for (int64_t i = 0, width = row_width(channels); i < width; i += channels) std::copy_n(values, channels, row + i);
 }
 
+float median(float a, float b, float c) { return std::max(std::min(a, b), std::min(std::max(a, b), c)); }
+
+/// For each channel, a finite value near the median of a few pixels.
+std::vector<float> typical_values(const float* x, int64_t pixels, int64_t channels) {
+  std::array<const float*, 9> samples{};
+  for (int64_t i = 0; i < std::ssize(samples); ++i) samples[i] = x + (i * (pixels - 1) / 8 * channels);
+  std::vector<float> values(channels);
+#pragma omp simd
+  for (int64_t c = 0; c < channels; ++c) {
+    const auto third = [&](size_t i) { return median(samples[i][c], samples[i + 3][c], samples[i + 6][c]); };
+    const float value = median(third(0), third(1), third(2));
+    values[c] = std::isfinite(value) ? value : 0;
+  }
+  return values;
+}
+
 }  // namespace
 
 Repeated::Repeated(const float* values, int64_t channels) : data_(values) {
@@ -151,6 +176,12 @@ ScaleAddClamp::ScaleAddClamp(int64_t channels, const float* scale, const float* 
 
 void ScaleAddClamp::operator()(const float* x, const float* residual, float* y, int64_t count) const {
   KILN_SIMD(scale_add_clamp_rows)(count, width_, x, scale_.data(), shift_.data(), residual, clamp_, y);
+}
+
+void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, const float* x,
+                      float* y, int64_t count) {
+  KILN_SIMD(centre_and_scale_rows)(count, row_width(channels), x, Repeated(centre, channels).data(),
+                                   Repeated(scale, channels).data(), Repeated(shift, channels).data(), y);
 }
 
 void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count) {
@@ -221,15 +252,9 @@ void Moments::add(int64_t part, const float* x, int64_t count) {
   const int64_t pixels = count / channels_;
   const int64_t width = row_width(channels_);
   if (!share) {
-    // Squares are taken about the mean of a few pixels, so one pass is accurate however large the true mean.
-    constexpr int64_t kSamples = 8;
-    std::vector<float> mean(channels_);
-    for (int64_t sample = 0; sample < kSamples; ++sample) {
-      const float* pixel = x + (sample * (pixels - 1) / (kSamples - 1) * channels_);
-      for (int64_t c = 0; c < channels_; ++c) mean[c] += pixel[c] / kSamples;
-    }
-    for (float& value : mean) value = std::isfinite(value) ? value : 0;
-    share = std::make_unique<Share>(Share{Repeated(mean.data(), channels_), Totals(channels_)});
+    // Squares are taken about a typical value, so one pass is accurate however large the mean.
+    share = std::make_unique<Share>(
+        Share{Repeated(typical_values(x, pixels, channels_).data(), channels_), Totals(channels_)});
   }
   share->pixels += pixels;
   share->totals.add(count, [&](int64_t offset, int64_t length, float* firsts, float* seconds) {

@@ -36,6 +36,10 @@ class ScaleAddClamp {
   Clamp clamp_;
 };
 
+/// y = (x - centre) * scale + shift. Unlike x * scale + shift, it keeps a spread that is small beside the mean.
+void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, const float* x,
+                      float* y, int64_t count);
+
 /// `saved` is the clamp's input or its output.
 void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count);
 

@@ -134,12 +134,20 @@ Tensor flat_at_zero_pow(const Tensor& values, double exponent) {
   return where(is_zero, std::pow(0.0, exponent), pow(where(is_zero, 1, values), exponent));
 }
 
-/// The squared deviations from the mean, summed and divided by the degrees of freedom.
+/// The squared deviations from the mean, summed and divided by the degrees of freedom. The result is float64, which
+/// holds the square of any float32, and a mean that lies between two of them.
 Tensor variance(const char* op, const Tensor& input, const IntOrList& dim, const VarOptions& options) {
   require_floating(op, input);
   const Plan plan(op, input, dim, options.keepdim);
-  const Tensor squares = total(plan, pow(input - mean(input, dim, {.keepdim = true}), 2), 1);
-  return squares / std::max(0.0, static_cast<double>(plan.count) - options.correction);
+  const auto centred = [&](Tensor values) {
+    const Tensor centre = mean(values, dim, {.keepdim = true});
+    return std::move(values) - centre;
+  };
+  Tensor deviations = centred(input.to(DType::Float64));
+  // With no wider type, a second round removes the rounding error of the first mean.
+  if (input.dtype() == DType::Float64) deviations = centred(std::move(deviations));
+  return total(plan, pow(std::move(deviations), 2), 1) /
+         std::max(0.0, static_cast<double>(plan.count) - options.correction);
 }
 
 }  // namespace
@@ -171,11 +179,11 @@ Tensor argmin(const Tensor& input, std::optional<int64_t> dim, const ReduceOptio
 }
 
 Tensor var(const Tensor& input, const IntOrList& dim, const VarOptions& options) {
-  return variance("var", input, dim, options);
+  return variance("var", input, dim, options).to(input.dtype());
 }
 
 Tensor std(const Tensor& input, const IntOrList& dim, const VarOptions& options) {
-  return flat_at_zero_pow(variance("std", input, dim, options), 0.5);
+  return flat_at_zero_pow(variance("std", input, dim, options), 0.5).to(input.dtype());
 }
 
 Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOptions& options) {
@@ -184,7 +192,9 @@ Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOpt
   if (std::isinf(p)) return extreme_value(plan, abs(input), p > 0 ? Extreme::Largest : Extreme::Smallest);
   if (p == 0) return total(plan, (input != 0).to(input.dtype()), 1);
   if (p == 1) return total(plan, abs(input), 1);
-  return flat_at_zero_pow(total(plan, p == 2 ? pow(input, 2) : flat_at_zero_pow(abs(input), p), 1), 1 / p);
+  // The powers may leave float32's range where the norm does not.
+  const Tensor powers = p == 2 ? pow(input.to(DType::Float64), 2) : flat_at_zero_pow(abs(input.to(DType::Float64)), p);
+  return flat_at_zero_pow(total(plan, powers, 1), 1 / p).to(input.dtype());
 }
 
 Tensor any(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -29,30 +32,66 @@ HWY_INLINE Vector full_log(Vector x) {
   return hn::IfThenElse(hn::Le(x, zero), at_or_below_zero, hn::IfThenElse(hn::IsFinite(x), hn::Log(d, x), x));
 }
 
-/// A ratio of two polynomials, fitted for a relative error of 3e-7. From 9 on, tanh is 1 in float32.
-HWY_INLINE Vector full_tanh(Vector x) {
-  x = Bounds{splat(-9), splat(9)}.clamp(x);
-  const Vector square = hn::Mul(x, x);
-  const auto polynomial = [&](float a, float b, float c, float d) HWY_ATTR {
-    const Vector high = hn::MulAdd(hn::MulAdd(splat(d), square, splat(c)), square, splat(b));
-    return hn::MulAdd(hn::MulAdd(high, square, splat(a)), square, splat(1));
-  };
-  const Vector above = polynomial(0.134158598F, 0.00353707899F, 2.12993915e-5F, 1.4333034e-8F);
-  const Vector below = polynomial(0.467491861F, 0.0260344927F, 0.000335377309F, 8.17189223e-7F);
-  const Vector ratio = Bounds{splat(-1), splat(1)}.clamp(hn::Div(hn::Mul(x, above), below));
-  return hn::IfThenElse(hn::Eq(square, splat(81)), hn::CopySign(splat(1), x), ratio);
-}
-
 template <Vector (*Function)(Vector)>
 void transform(float* out, const float* in, int64_t count) {
   for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR { lanes.store(Function(lanes.load(in + i)), out + i); });
 }
 
-void tanh_gradients(float* out, const float* y, const float* dy, int64_t count) {
+/// `values` in the lanes that `lanes` covers, and `rest` in the others.
+HWY_INLINE Vector covered(Whole /*lanes*/, Vector values, Vector /*rest*/) { return values; }
+HWY_INLINE Vector covered(Part lanes, Vector values, Vector rest) {
+  return hn::IfThenElse(hn::FirstN(kFloats, lanes.count), values, rest);
+}
+
+void log_softmax_floats(float* out, const float* in, int64_t count) {
+  Vector largest = splat(in[0]);
+  for_each_vector(count, [&](auto lanes, int64_t i)
+                             HWY_ATTR { largest = hn::Max(largest, covered(lanes, lanes.load(in + i), largest)); });
+  largest = hn::MaxOfLanes(kFloats, largest);
+  // A float32 sum drifts over a long row.
+  constexpr int64_t kStretch = 512;
+  double total = 0;
+  for (int64_t first = 0; first < count; first += kStretch) {
+    Vector sums = splat(0);
+    for_each_vector(std::min(kStretch, count - first), [&](auto lanes, int64_t i) HWY_ATTR {
+      const Vector power = hn::Exp(kFloats, hn::Sub(covered(lanes, lanes.load(in + first + i), largest), largest));
+      sums = hn::Add(sums, covered(lanes, power, splat(0)));
+    });
+    total += hn::ReduceSum(kFloats, sums);
+  }
+  const Vector logarithm = splat(static_cast<float>(std::log(total)));
   for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR {
-    const Vector value = lanes.load(streamed(y + i));
-    lanes.store(hn::Mul(lanes.load(streamed(dy + i)), hn::NegMulAdd(value, value, splat(1))), out + i);
+    lanes.store(hn::Sub(hn::Sub(lanes.load(in + i), largest), logarithm), out + i);
   });
+}
+
+MeanAndVariance moments_of_floats(const float* in, int64_t count) {
+  // About one of the values, one pass is accurate however large the mean.
+  const double pivot = in[0];
+  double sum = 0;
+  double squares = 0;
+  const hn::ScalableTag<double> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  constexpr int64_t kStep = hn::MaxLanes(doubles);
+  int64_t i = 0;
+  auto sums = hn::Zero(doubles);
+  auto even_squares = sums;
+  auto odd_squares = sums;
+  for (; i + (2 * kStep) <= count; i += 2 * kStep) {
+    const auto even = hn::Sub(hn::PromoteTo(doubles, hn::LoadU(floats, in + i)), hn::Set(doubles, pivot));
+    const auto odd = hn::Sub(hn::PromoteTo(doubles, hn::LoadU(floats, in + i + kStep)), hn::Set(doubles, pivot));
+    sums = hn::Add(sums, hn::Add(even, odd));
+    even_squares = hn::MulAdd(even, even, even_squares);
+    odd_squares = hn::MulAdd(odd, odd, odd_squares);
+  }
+  for (; i < count; ++i) {
+    sum += in[i] - pivot;
+    squares += (in[i] - pivot) * (in[i] - pivot);
+  }
+  const double share = 1 / static_cast<double>(count);
+  const double offset = (sum + hn::ReduceSum(doubles, sums)) * share;
+  const double mean_square = (squares + hn::ReduceSum(doubles, hn::Add(even_squares, odd_squares))) * share;
+  return {pivot + offset, std::max(mean_square - (offset * offset), 0.0)};
 }
 
 void softmax_gradients(float* out, const float* y, const float* dy, int64_t count, bool is_log) {
@@ -69,7 +108,6 @@ void softmax_gradients(float* out, const float* y, const float* dy, int64_t coun
   });
 }
 
-void tanh_floats(float* out, const float* in, int64_t count) { transform<full_tanh>(out, in, count); }
 void exp_floats(float* out, const float* in, int64_t count) { transform<full_exp>(out, in, count); }
 void log_floats(float* out, const float* in, int64_t count) { transform<full_log>(out, in, count); }
 
@@ -82,16 +120,14 @@ namespace kiln {
 
 HWY_EXPORT(exp_floats);
 HWY_EXPORT(log_floats);
-HWY_EXPORT(tanh_floats);
-HWY_EXPORT(tanh_gradients);
+HWY_EXPORT(log_softmax_floats);
+HWY_EXPORT(moments_of_floats);
 HWY_EXPORT(softmax_gradients);
 
 void vector_exp(float* out, const float* in, int64_t count) { KILN_SIMD(exp_floats)(out, in, count); }
 void vector_log(float* out, const float* in, int64_t count) { KILN_SIMD(log_floats)(out, in, count); }
-void vector_tanh(float* out, const float* in, int64_t count) { KILN_SIMD(tanh_floats)(out, in, count); }
-void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count) {
-  KILN_SIMD(tanh_gradients)(out, y, dy, count);
-}
+void vector_log_softmax(float* out, const float* in, int64_t count) { KILN_SIMD(log_softmax_floats)(out, in, count); }
+MeanAndVariance vector_moments(const float* in, int64_t count) { return KILN_SIMD(moments_of_floats)(in, count); }
 void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log) {
   KILN_SIMD(softmax_gradients)(out, y, dy, count, is_log);
 }

@@ -7,11 +7,17 @@ namespace kiln {
 
 void vector_exp(float* out, const float* in, int64_t count);
 void vector_log(float* out, const float* in, int64_t count);
-void vector_tanh(float* out, const float* in, int64_t count);
-/// From tanh's result `y`.
-void vector_tanh_backward(float* out, const float* y, const float* dy, int64_t count);
 
+/// For one row of finite values.
+void vector_log_softmax(float* out, const float* in, int64_t count);
 /// For one row, from the result `y` of softmax or of its logarithm.
 void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log);
+
+struct MeanAndVariance {
+  double mean;
+  double variance;  ///< Biased.
+};
+/// Of one or more values, worked out in double.
+MeanAndVariance vector_moments(const float* in, int64_t count);
 
 }  // namespace kiln

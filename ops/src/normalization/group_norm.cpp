@@ -2,6 +2,7 @@
 
 #include <kiln/ops/normalization.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -51,9 +52,9 @@ void forward_sample(const Problem& p, const float* x, const float* weight, const
     means[c] = static_cast<float>(group_means[c]);
     inverses[c] = static_cast<float>(1 / std::sqrt(variances[c] + p.eps));
     scale[c] = inverses[c] * weight[c];
-    shift[c] = static_cast<float>((bias == nullptr ? 0 : bias[c]) - (group_means[c] * scale[c]));
+    shift[c] = static_cast<float>((bias == nullptr ? 0 : bias[c]) - ((group_means[c] - means[c]) * scale[c]));
   }
-  channelwise::ScaleAddClamp(p.channels, scale.data(), shift.data(), {})(x, nullptr, y, p.sample);
+  channelwise::centre_and_scale(p.channels, means, scale.data(), shift.data(), x, y, p.sample);
 }
 
 void backward_sample(const Problem& p, const float* x, const float* dy, const float* weight, const float* means,
@@ -114,6 +115,7 @@ void backward(const Problem& p, autograd::Backward& pass) {
   for (size_t i = 0; i < gradients.size(); ++i) pass.set(i, gradients[i]);
 }
 
+/// Undefined if a sample needs the reference.
 Tensor accelerated(const Problem& p, const Tensor& input, const Tensor& weight, const Tensor& bias) {
   autograd::Recorder record(kOp, {&input, &weight, &bias});
   const Array source = to_channels_last(array_of(kOp, input));
@@ -130,6 +132,8 @@ Tensor accelerated(const Problem& p, const Tensor& input, const Tensor& weight, 
   for_each_sample(p, "forward", [&](int64_t i, int64_t c) {
     forward_sample(p, x + i, scales, shifts, means + c, inverses + c, y + i);
   });
+  const auto is_in_range = [](double inverse) { return normalization::suits_float32(1 / (inverse * inverse)); };
+  if (!std::all_of(inverses, inverses + results[2].numel(), is_in_range)) return {};
   record.save({source, scale, results[1], results[2]});
   return record.finish(results[0], [p](autograd::Backward& pass) { backward(p, pass); });
 }
@@ -152,7 +156,9 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   require_per_channel(kOp, x, "weight", optional_array(weight), channels);
   require_per_channel(kOp, x, "bias", optional_array(bias), channels);
   const Problem p{x.shape[0], channels, channels / num_groups, x.shape.slice(1, x.rank()).numel(), options.eps};
-  if (is_accelerated(x)) return accelerated(p, input, weight, bias);
+  if (is_accelerated(x)) {
+    if (Tensor y = accelerated(p, input, weight, bias); y.defined()) return y;
+  }
 
   const auto along_channels = [&](const Tensor& values) {
     return values.defined() ? values.reshape(join({channels}, Shape::filled(x.rank() - 2, 1))) : values;

@@ -1,9 +1,14 @@
 #include <kiln/ops/normalization.h>
 
+#include <atomic>
+
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "math/vector_math.h"
 #include "normalization/reference.h"
+#include "parallel.h"
 #include "primitive.h"
+#include "profile.h"
 #include "recorder.h"
 #include "reference_check.h"
 
@@ -26,17 +31,34 @@ struct Problem {
   dnnl::memory::desc data() const { return contiguous_desc({rows, width}); }
   dnnl::memory::desc statistic() const { return contiguous_desc({rows}); }
   dnnl::layer_normalization_forward::primitive_desc describe(const dnnl::engine& engine,
-                                                             const dnnl::primitive_attr& attributes) const {
-    return {engine, dnnl::prop_kind::forward_training, data(), data(), statistic(), eps, kFlags, attributes};
+                                                             const dnnl::primitive_attr& attributes,
+                                                             dnnl::normalization_flags flags) const {
+    return {engine, dnnl::prop_kind::forward_training, data(), data(), statistic(), eps, flags, attributes};
   }
 };
+
+/// oneDNN would add in float32, and miss the mean of a long row by more than its spread. Tells whether all rows suit
+/// the primitives.
+bool gather_statistics(const Problem& p, const float* x, float* means, float* variances) {
+  const profile::Span span({kOp, "forward", "kiln:statistics"}, {p.rows, p.width});
+  std::atomic<bool> suits = true;
+  parallel_for(p.rows, kGrain / p.width, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const auto [mean, variance] = vector_moments(x + (row * p.width), p.width);
+      means[row] = static_cast<float>(mean);
+      variances[row] = static_cast<float>(variance);
+      if (!normalization::suits_float32(variance + p.eps)) suits = false;
+    }
+  });
+  return suits;
+}
 
 void backward(const Problem& p, autograd::Backward& pass) {
   const auto primitive = cached(backward_cache, p.signature(), [&] {
     return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
       return dnnl::layer_normalization_backward::primitive_desc(engine, dnnl::prop_kind::backward, p.data(), p.data(),
                                                                 p.data(), p.statistic(), p.eps, kFlags,
-                                                                p.describe(engine, attributes), attributes);
+                                                                p.describe(engine, attributes, kFlags), attributes);
     });
   });
   const Array dy = to_contiguous(std::exchange(pass.grad(), {}));
@@ -77,24 +99,27 @@ Tensor layer_norm(const Tensor& input, const IntOrList& normalized_shape, const 
             normalized_shape, array.shape);
   }
   const Problem p{given.shape.slice(0, leading).numel(), normalized_shape.numel(), static_cast<float>(options.eps)};
-  if (!is_accelerated(given)) return normalization::reference(input, {p.rows, p.width}, weight, bias, options.eps);
-
-  autograd::Recorder record(kOp, {&input, &weight, &bias});
+  const auto reference = [&] { return normalization::reference(input, {p.rows, p.width}, weight, bias, options.eps); };
+  if (!is_accelerated(given)) return reference();
   const Array x = to_contiguous(given);
-  const Array scale = weight.defined() ? to_contiguous(array_of(kOp, weight)) : filled(normalized_shape, 1);
-  const Array shift = bias.defined() ? to_contiguous(array_of(kOp, bias)) : filled(normalized_shape, 0);
   const Array means = Array::empty({p.rows});
   const Array variances = Array::empty({p.rows});
+  if (!gather_statistics(p, x.read<float>(), means.write<float>(), variances.write<float>())) return reference();
+
+  autograd::Recorder record(kOp, {&input, &weight, &bias});
+  const Array scale = weight.defined() ? to_contiguous(array_of(kOp, weight)) : filled(normalized_shape, 1);
+  const Array shift = bias.defined() ? to_contiguous(array_of(kOp, bias)) : filled(normalized_shape, 0);
   Array y = Array::empty(x.shape);
   const auto primitive = cached(forward_cache, p.signature(), [&] {
-    return Primitive(forward_cache,
-                     [&](const auto& engine, const auto& attributes) { return p.describe(engine, attributes); });
+    return Primitive(forward_cache, [&](const auto& engine, const auto& attributes) {
+      return p.describe(engine, attributes, kFlags | dnnl::normalization_flags::use_global_stats);
+    });
   });
   primitive->run({{DNNL_ARG_SRC, x.read<float>()},
                   {DNNL_ARG_SCALE, scale.read<float>()},
                   {DNNL_ARG_SHIFT, shift.read<float>()},
-                  {DNNL_ARG_MEAN, means.write<float>()},
-                  {DNNL_ARG_VARIANCE, variances.write<float>()},
+                  {DNNL_ARG_MEAN, means.read<float>()},
+                  {DNNL_ARG_VARIANCE, variances.read<float>()},
                   {DNNL_ARG_DST, y.write<float>()}});
   record.save({x, scale, means, variances});
   return record.finish(std::move(y), [p](autograd::Backward& pass) { backward(p, pass); });

@@ -6,13 +6,18 @@
 /// The reference of layer and group norm. It is written with tensor operators, so autograd derives its gradients.
 namespace kiln::normalization {
 
-/// Normalizes `input` as the rows of the matrix `rows`. `weight` and `bias` broadcast to the input.
+/// Whether float32 kernels have the range for a sample, given its variance with eps added. The reference has.
+inline bool suits_float32(double variance) { return variance > 1e-24 && variance < 1e24; }
+
+/// Normalizes `input` as the rows of the matrix `rows`, in float64. `weight` and `bias` broadcast to the input.
 inline Tensor reference(const Tensor& input, const Shape& rows, const Tensor& weight, const Tensor& bias, double eps) {
-  const Tensor matrix = input.reshape(rows);
-  const Tensor centred = matrix - mean(matrix, 1, {.keepdim = true});
+  Tensor centred = input.to(DType::Float64).reshape(rows);
+  // The second round removes the rounding error of the first mean.
+  for (int round = 0; round < 2; ++round) centred = centred - mean(centred, 1, {.keepdim = true});
   Tensor result = (centred / sqrt(mean(pow(centred, 2), 1, {.keepdim = true}) + eps)).reshape(input.shape());
   if (weight.defined()) result = std::move(result) * weight;
-  return bias.defined() ? std::move(result) + bias : result;
+  if (bias.defined()) result = std::move(result) + bias;
+  return result.to(input.dtype());
 }
 
 }  // namespace kiln::normalization

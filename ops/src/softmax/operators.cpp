@@ -26,6 +26,8 @@ struct Problem {
   int64_t width;
   bool is_log;
 
+  /// oneDNN's logarithm is off by about 1e-6 near 1, which is all of a likely class's result.
+  bool forward_is_precise_on_onednn() const { return !is_log; }
   cache::Signature signature() const { return cache::Signature(rows, width, is_log); }
   dnnl::algorithm algorithm() const {
     return is_log ? dnnl::algorithm::softmax_log : dnnl::algorithm::softmax_accurate;
@@ -37,8 +39,22 @@ struct Problem {
   }
 };
 
+/// Calls `body(first element)` for each row.
+void for_each_row(const Problem& p, const char* direction, FunctionRef<void(int64_t)> body) {
+  const profile::Span span({"softmax", direction, "kiln:vector"}, {p.rows, p.width});
+  parallel_for(p.rows, kGrain / p.width, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) body(row * p.width);
+  });
+}
+
 Array forward(const Problem& p, const Array& x) {
   Array y = reuse(x);
+  if (!p.forward_is_precise_on_onednn()) {
+    const auto* in = x.read<float>();
+    auto* out = y.write<float>();
+    for_each_row(p, "forward", [&](int64_t at) { vector_log_softmax(out + at, in + at, p.width); });
+    return y;
+  }
   cached(forward_cache, p.signature(), [&] {
     return Primitive(forward_cache,
                      [&](const auto& engine, const auto& attributes) { return p.describe(engine, attributes); });
@@ -51,13 +67,9 @@ Array backward(const Problem& p, const Array& y, const Array& dy) {
   if (!onednn_has_avx512()) {  // Without it, oneDNN has only scalar code.
     const auto* result = y.read<float>();
     const auto* upstream = dy.read<float>();
-    const profile::Span span({"softmax", "backward", "kiln:vector"}, y.shape);
     auto* out = dx.write<float>();
-    parallel_for(p.rows, kGrain / p.width, [&](int64_t begin, int64_t end) {
-      for (int64_t at = begin * p.width; at < end * p.width; at += p.width) {
-        vector_softmax_backward(out + at, result + at, upstream + at, p.width, p.is_log);
-      }
-    });
+    for_each_row(p, "backward",
+                 [&](int64_t at) { vector_softmax_backward(out + at, result + at, upstream + at, p.width, p.is_log); });
     return dx;
   }
   cached(backward_cache, p.signature(),

@@ -5,7 +5,7 @@
 
 namespace kiln {
 
-/// Written with tensor operators, so autograd derives its gradient. Its logarithm is more precise than oneDNN's.
+/// Written with tensor operators, so autograd derives its gradient.
 inline Tensor reference_softmax(const Tensor& input, int64_t axis, bool is_log) {
   if (input.numel() == 0) return input.clone();
   const Tensor shifted = input - amax(input.detach(), axis, {.keepdim = true});
