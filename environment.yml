@@ -6,6 +6,8 @@ channels:
 dependencies:
   # Libraries
   - onednn=3.13.4=omp*
+  - llvm-openmp=22.1.8
+  - _openmp_mutex=4.5=*_llvm  # Runs OpenMP on LLVM's runtime, whose idle threads yield to other programs.
   - eigen=5.0.1
   - tbb-devel=2023.1.0
   - spdlog=1.17.0
