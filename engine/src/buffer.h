@@ -32,4 +32,7 @@ class Buffer {
   size_t bytes_ = 0;
 };
 
+/// Throws at once if a huge request that is to come later could not be met.
+void require_room(size_t bytes);
+
 }  // namespace kiln

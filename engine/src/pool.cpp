@@ -4,6 +4,7 @@
 #include <kiln/settings.h>
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,13 +34,23 @@ size_t align_up(size_t value, size_t multiple) { return (value + multiple - 1) /
   fail("out of memory: the system refused {} bytes ({:.1f} GiB)", bytes, static_cast<double>(bytes) / (1 << 30));
 }
 
+// Where address space is limited, a mapping that is mostly unused would take it from the heap and from threads' stacks.
+size_t usual_segment_bytes() {
+  constexpr size_t kShare = 32;
+  size_t bytes = kSegmentBytes;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) bytes = std::min<size_t>(bytes, limit.rlim_cur / kShare);
+  }
+  return bytes;
+}
+
 class Pool {
  public:
   void* take(size_t bytes) {
     const std::scoped_lock lock(mutex_);
     auto fit = by_size_.lower_bound({bytes, nullptr});
     if (fit == by_size_.end()) {
-      map_segment(bytes);
+      grow(bytes);
       fit = by_size_.lower_bound({bytes, nullptr});
     }
     std::byte* start = fit->second;
@@ -86,8 +97,9 @@ class Pool {
     trim_to(bytes);
   }
 
-  void release() {
+  void release(size_t smallest_unmapped) {
     const std::scoped_lock lock(mutex_);
+    unmap_gaps(smallest_unmapped);
     trim_to(0);
   }
 
@@ -97,6 +109,7 @@ class Pool {
     size_t resident;  ///< Pages past this many bytes are not backed by memory.
   };
   using Gaps = std::pmr::map<std::byte*, Gap>;
+  using Segments = std::pmr::map<std::byte*, size_t>;
 
   void add(std::byte* start, Gap gap) {
     gaps_.emplace(start, gap);
@@ -112,13 +125,52 @@ class Pool {
     return gap;
   }
 
-  void map_segment(size_t least) {
-    const size_t bytes = std::max(kSegmentBytes, align_up(least, 2 * kMegabyte));
-    // The spare page at the end keeps gaps of different mappings apart, and catches vector loads past a buffer.
+  // No gap is large enough, so idle memory makes way for the new instead of adding to it.
+  void grow(size_t least) {
+    const size_t spared = stats_.idle_bytes - std::min(stats_.idle_bytes, least);
+    unmap_gaps(kSegmentBytes);
+    trim_to(spared);
+    if (map_segment(align_up(std::max(usual_segment_bytes(), least), 2 * kMegabyte))) return;
+    unmap_gaps(0);
+    if (!map_segment(align_up(least, page_))) out_of_memory(least);
+  }
+
+  bool map_segment(size_t bytes) {
+    // The spare page at the end keeps gaps of different segments apart, and catches vector loads past a buffer.
     void* start = mmap(nullptr, bytes + page_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) out_of_memory(least);
+    if (start == MAP_FAILED) return false;
     madvise(start, bytes, MADV_HUGEPAGE);
+    segments_.emplace(static_cast<std::byte*>(start), bytes);
     add(static_cast<std::byte*>(start), {bytes, 0});
+    return true;
+  }
+
+  // Gives up the address space of segments that hold nothing, and of other gaps from this size on.
+  void unmap_gaps(size_t smallest) {
+    for (auto next = gaps_.begin(); next != gaps_.end();) {
+      const auto gap = next++;
+      const auto segment = std::prev(segments_.upper_bound(gap->first));
+      if (gap->second.bytes >= std::min(smallest, segment->second)) unmap(gap, segment);
+    }
+  }
+
+  // What lies before and after the gap becomes a segment of its own.
+  void unmap(Gaps::iterator gap, Segments::iterator segment) {
+    const auto [start, bytes] = *segment;
+    const auto gap_begin = static_cast<size_t>(gap->first - start);
+    const size_t gap_end = gap_begin + gap->second.bytes;
+    const size_t front = align_up(gap_begin, page_);
+    const size_t first = gap_begin == 0 ? 0 : front + page_;
+    const size_t last = gap_end == bytes ? bytes + page_ : gap_end / page_ * page_;
+    if (first >= last) return;
+    ASAN_UNPOISON_MEMORY_REGION(start + first, last - first);
+    if (munmap(start + first, last - first) != 0) return;
+    remove(gap);
+    segments_.erase(segment);
+    if (gap_begin > 0) segments_.emplace(start, front);
+    if (gap_end < bytes) segments_.emplace(start + last, bytes - last);
+    if (gap_begin < front) add(start + gap_begin, {front - gap_begin, 0});
+    if (last < gap_end) add(start + last, {gap_end - last, 0});
   }
 
   // The largest gaps go first, because best fit comes to them last.
@@ -143,6 +195,7 @@ class Pool {
       static_cast<size_t>(environment::integer("KILN_POOL_MB", 0, int64_t{1} << 40).value_or(kDefaultLimitMb)) *
       kMegabyte;
   std::pmr::unsynchronized_pool_resource nodes_;
+  Segments segments_{&nodes_};
   Gaps gaps_{&nodes_};
   std::pmr::set<std::pair<size_t, std::byte*>> by_size_{&nodes_};
   pool::Stats stats_;
@@ -157,12 +210,20 @@ Pool& the_pool() {
 // of two from competing for the same cache sets.
 size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + kAlignment; }
 
+void* from_heap(size_t bytes) {
+  const auto attempt = [bytes] { return operator new(bytes, std::align_val_t{kAlignment}, std::nothrow); };
+  if (void* memory = attempt()) return memory;
+  the_pool().release(0);
+  if (void* memory = attempt()) return memory;
+  out_of_memory(bytes);
+}
+
 }  // namespace
 
 Buffer::Buffer(size_t bytes) : data_(GuardZones::allocate(bytes)), bytes_(bytes) {
   if (data_ != nullptr) return;
   if (bytes < kSmallestPooled) {
-    data_ = operator new(bytes, std::align_val_t{kAlignment});
+    data_ = from_heap(bytes);
     return;
   }
   if (bytes > size_t{1} << 60) out_of_memory(bytes);
@@ -181,9 +242,13 @@ Buffer::~Buffer() {
   the_pool().give_back(data(), footprint(bytes_));
 }
 
+void require_room(size_t bytes) {
+  if (bytes > 4 * kSegmentBytes) const Buffer untouched(bytes);
+}
+
 pool::Stats pool::stats() { return the_pool().stats(); }
 size_t pool::limit() { return the_pool().limit(); }
 void pool::set_limit(size_t bytes) { the_pool().set_limit(bytes); }
-void pool::release() { the_pool().release(); }
+void pool::release() { the_pool().release(kSegmentBytes); }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include "arrays.h"
 #include "cpu_count.h"
 #include "expect_error.h"
+#include "memory_use.h"
 #include "parallel.h"
 #include "profile.h"
 #include "random_bits.h"
@@ -59,6 +60,33 @@ TEST_F(Runtime, PoolKeepsItsLimitAndSparesLiveBuffers) {
     ASSERT_EQ(reinterpret_cast<uintptr_t>(buffer.data()) % 64, 0);
     ASSERT_LE(pool::stats().idle_bytes, 100'000);
   }
+}
+
+TEST_F(Runtime, PoolGivesUpWhatAGrowingBufferLeavesBehind) {
+  pool::release();
+  const size_t mapped = address_space_in_use();
+  for (size_t size = 300; size < 340; size += 8) {
+    const Buffer grown(size * kMegabyte);
+    EXPECT_LT(pool::stats().idle_bytes, kMegabyte);
+  }
+  pool::release();
+  EXPECT_LT(address_space_in_use(), mapped + (100 * kMegabyte));
+}
+
+TEST_F(Runtime, PoolMakesDoWithLittleAddressSpace) {
+  expect_fits_in(40 * kMegabyte, [] {
+    std::vector<Buffer> kept;
+    for (const size_t size : {20, 25, 30}) {
+      std::memset(Buffer(size * kMegabyte).data(), 0, size * kMegabyte);
+      // These stay in what the large one has left, and must not keep the rest of it mapped.
+      for (int i = 0; i < 3; ++i) std::memset(kept.emplace_back(100'000).data(), 7, 100'000);
+      kept[kept.size() - 2] = {};
+    }
+    EXPECT_ERROR("out of memory", Buffer{50 * kMegabyte});
+    for (const Buffer& buffer : kept) {
+      EXPECT_TRUE(!buffer || std::count(buffer.data(), buffer.data() + 100'000, std::byte{7}) == 100'000);
+    }
+  });
 }
 
 TEST_F(Runtime, PoolReportsAnImpossibleRequest) {
