@@ -40,7 +40,9 @@ Tensor apply(std::string name, const std::vector<Tensor>& inputs, FunctionRef<Te
             "{}: the forward function wrote to input {}, which the graph cannot follow; write to a clone()", name, i);
   }
   // The graph would not see a later write to the result reach the input.
-  const auto shares_result = [&](const Tensor& input) { return optional_array(input).storage == result.storage; };
+  const auto shares_result = [&](const Tensor& input) {
+    return input.defined() && optional_array(input).storage->overlaps(*result.storage);
+  };
   if (std::ranges::any_of(inputs, shares_result)) result = clone(result);
 
   return record.finish(std::move(result), [name, count = inputs.size(),

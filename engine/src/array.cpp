@@ -97,6 +97,20 @@ Array Array::expand(const Shape& new_shape) const {
   return as_strided(new_shape, new_strides, offset);
 }
 
+Array Array::reversed(const Shape& axes) const {
+  Array view = *this;
+  for (const int64_t axis : axes) view = view.slice(axis, shape[axis] - 1, shape[axis], -1);
+  return view;
+}
+
+Array Array::without_repeats() const {
+  Array view = *this;
+  for (int64_t axis = 0; axis < rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] == 0) view.shape[axis] = 1;
+  }
+  return view;
+}
+
 Array Array::reshape(const Shape& new_shape) const {
   if (const auto new_strides = view_strides(shape, strides, new_shape))
     return as_strided(new_shape, *new_strides, offset);

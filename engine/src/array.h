@@ -16,7 +16,7 @@ struct Array {
   std::shared_ptr<Storage> storage;
   DType dtype = DType::Float32;
   Shape shape;
-  Shape strides;  ///< In elements, never negative.
+  Shape strides;  ///< In elements. Negative only after `reversed`.
   int64_t offset = 0;
 
   /// These four are uninitialized.
@@ -66,6 +66,10 @@ struct Array {
   Array select(int64_t axis, int64_t index) const;
   Array unsqueeze(int64_t axis) const;
   Array expand(const Shape& new_shape) const;
+  /// Backwards along some axes. Only `copy` and `add_into` can read the result.
+  Array reversed(const Shape& axes) const;
+  /// With a size of 1 for each axis that repeats its elements.
+  Array without_repeats() const;
   /// A view where the strides allow it, else a copy.
   Array reshape(const Shape& new_shape) const;
 

@@ -79,6 +79,26 @@ void sum_middle(const T* in, T* out, int64_t outer, int64_t count, int64_t inner
   });
 }
 
+/// `sum_to` for an expanded array, which reads each element once. `kept` has the array's rank.
+Array sum_with_repeats(const Array& array, const Shape& kept) {
+  const Array distinct = array.without_repeats();
+  Shape shape = kept;
+  int64_t repeats = 1;
+  for (int64_t axis = 0; axis < array.rank(); ++axis) {
+    if (distinct.shape[axis] == array.shape[axis]) continue;
+    if (kept[axis] == 1) repeats *= array.shape[axis];
+    shape[axis] = 1;
+  }
+  const Array once = sum_to(distinct, shape).expand(kept);
+  Array result = Array::like(once);
+  const auto run = [&]<class T> {
+    using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
+    map<T, T>(result, [factor = static_cast<Total>(repeats)](T value) { return static_cast<T>(factor * value); }, once);
+  };
+  is_floating_point(once.dtype) ? dispatch_float(once.dtype, run) : run.template operator()<int64_t>();
+  return result;
+}
+
 }  // namespace
 
 void fill(const Array& to, Scalar value) {
@@ -132,11 +152,29 @@ Array to_contiguous(const Array& array) { return to_strides(array, contiguous_st
 Array to_channels_last(const Array& array) { return to_strides(array, channels_last_strides(array.shape)); }
 Array to_dense(const Array& array) { return array.is_dense() ? array : clone(array); }
 
+Array to_writable(Array array, const Shape& strides) {
+  array.materialize();
+  if (array.storage.use_count() == 1 && !array.storage->pinned() && array.has_strides(strides)) return array;
+  Array result = Array::strided(array.shape, strides, array.dtype);
+  copy(result, array);
+  return result;
+}
+
 Array apart_from(const Array& array, const Array& target) {
-  return array.storage == target.storage && !same_view(array, target) ? clone(array) : array;
+  const bool is_target = array.storage == target.storage && same_view(array, target);
+  return !is_target && array.storage->overlaps(*target.storage) ? clone(array) : array;
 }
 
 void add_into(const Array& to, const Array& from) {
+  if (to.has_repeats()) {
+    const Array distinct = to.without_repeats();
+    add_into(distinct, sum_to(from.expand(to.shape), distinct.shape));
+    return;
+  }
+  if (from.dtype != to.dtype) {
+    add_into(to, to_dtype(from, to.dtype));
+    return;
+  }
   from.materialize();
   const profile::Span span({"add", "backward", "accumulate"}, to.shape);
   if (const LayoutPtr layout = packed_layout(to); layout && to.shape == from.shape) {
@@ -159,12 +197,13 @@ void multiply_into(const Array& to, const Array& from, double factor) {
 }
 
 Array sum_to(const Array& array, const Shape& shape) {
+  const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);
+  if (array.shape != shape && array.has_repeats()) return sum_with_repeats(array, kept).reshape(shape);
   Array sum = to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64);
   if (sum.shape == shape) return sum;
   sum = to_dense(sum);
   sum.read_bytes();
   const profile::Span span({"sum", "", "strided"}, array.shape);
-  const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);
   const Shape axes = axes_by_stride(sum.shape, sum.strides);
   // Each pass sums one group of axes that are neighbours in memory.
   for (int64_t first = 0; first < axes.size(); ++first) {

@@ -19,10 +19,12 @@ Array to_strides(const Array& array, const Shape& strides);
 Array to_contiguous(const Array& array);
 Array to_channels_last(const Array& array);
 Array to_dense(const Array& array);
+/// With these strides, and in a storage that nothing else sees.
+Array to_writable(Array array, const Shape& strides);
 /// `array`, or a copy if writing to `target` element by element could change elements of it that are still to be read.
 Array apart_from(const Array& array, const Array& target);
 
-/// to += from, for floating-point arrays of one type. The two may overlap.
+/// to += from, for floating-point arrays. The two may overlap. An element that `to` repeats gets all of its terms.
 void add_into(const Array& to, const Array& from);
 /// to = from * factor, for floating-point arrays of one type. The two may be the same, but not overlap otherwise.
 void multiply_into(const Array& to, const Array& from, double factor);

@@ -1,5 +1,7 @@
 #include "storage.h"
 
+#include <map>
+
 #include "layout.h"
 #include "pending.h"
 
@@ -14,27 +16,85 @@ struct Failure final : Pending {
   std::exception_ptr error = std::current_exception();
 };
 
+/// The storages whose own memory the user has a pointer to, by the address of its end.
+class LentMemory {
+ public:
+  void add(const std::byte* start, Storage& storage) {
+    const std::scoped_lock lock(mutex_);
+    by_end_.insert_or_assign(start + storage.bytes(), Loan{start, storage.weak_from_this()});
+  }
+
+  void remove(const std::byte* end) {
+    const std::scoped_lock lock(mutex_);
+    by_end_.erase(end);
+  }
+
+  std::shared_ptr<Storage> owner_of(const std::byte* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = by_end_.upper_bound(address);
+    return found != by_end_.end() && found->second.start <= address ? found->second.storage.lock() : nullptr;
+  }
+
+ private:
+  struct Loan {
+    const std::byte* start;
+    std::weak_ptr<Storage> storage;
+  };
+
+  std::mutex mutex_;
+  std::map<const std::byte*, Loan> by_end_;
+};
+
+LentMemory& lent_memory() {
+  static auto* const instance = new LentMemory;  // Never destroyed: tensors may outlive main.
+  return *instance;
+}
+
 }  // namespace
 
 Storage::Storage(size_t bytes) : bytes_(bytes) {}
 
 Storage::Storage(size_t bytes, void* memory, std::shared_ptr<void> owner)
-    : bytes_(bytes), plain_is_current_(true), plain_(static_cast<std::byte*>(memory)), owner_(std::move(owner)) {
-  expose();
+    : bytes_(bytes),
+      plain_is_current_(true),
+      pinned_(true),
+      exposed_(true),
+      plain_(static_cast<std::byte*>(memory)),
+      owner_(std::move(owner)) {
+  if (const auto lender = lent_memory().owner_of(plain_)) lender->expose();
 }
 
-Storage::~Storage() = default;
+Storage::~Storage() {
+  if (pinned_ && plain_buffer_ && bytes_ > 0) lent_memory().remove(plain_ + bytes_);
+}
+
+void Storage::pin() {
+  if (pinned_) return;
+  const std::byte* start = read();
+  if (bytes_ > 0) lent_memory().add(start, *this);
+  pinned_ = true;
+}
+
+void Storage::expose() {
+  pin();
+  if (!exposed_.exchange(true)) run_readers();
+}
+
+bool Storage::overlaps(const Storage& other) const {
+  if (this == &other) return true;
+  return pinned_ && other.pinned_ && plain_ < other.plain_ + other.bytes_ && other.plain_ < plain_ + bytes_;
+}
 
 std::byte* Storage::make_plain() {
   const std::scoped_lock lock(mutex_);
   if (plain_is_current_) return plain_;
   if (pending_) {
     run_pending();
-  } else {
-    Buffer plain(bytes_);
-    if (layout_) reorder(*layout_, packed_.data(), *layout_->plain(), plain.data());
-    plain_buffer_ = std::move(plain);
+    return plain_;
   }
+  Buffer plain(bytes_);
+  if (layout_) reorder(*layout_, packed_.data(), *layout_->plain(), plain.data());
+  plain_buffer_ = std::move(plain);
   plain_ = plain_buffer_.data();
   plain_is_current_ = true;
   return plain_;
@@ -43,6 +103,11 @@ std::byte* Storage::make_plain() {
 void Storage::run_pending() {
   const cache::ResumedScope scope(pending_->shape_tag());
   take_plain(*pending_->run(pending_.use_count() == 1).storage);
+}
+
+void Storage::run_if_pending(const Pending& computation) {
+  const std::scoped_lock lock(mutex_);
+  if (pending_.get() == &computation) run_pending();
 }
 
 void Storage::resolve(Storage& result) {
@@ -54,8 +119,6 @@ bool Storage::resolve(const Pending& computation, Storage& result, FunctionRef<v
   if (pending_.get() != &computation) return false;
   fill();
   take_plain(result);
-  plain_ = plain_buffer_.data();
-  plain_is_current_ = true;
   return true;
 }
 
@@ -69,9 +132,11 @@ void Storage::take_plain(Storage& source) {
   plain_buffer_ = std::move(source.plain_buffer_);
   source.plain_is_current_ = false;
   pending_.reset();
+  plain_ = plain_buffer_.data();
+  plain_is_current_ = true;
 }
 
-void Storage::begin_write() {
+void Storage::run_readers() {
   std::vector<std::weak_ptr<Storage>> readers;
   {
     const std::scoped_lock lock(mutex_);
@@ -87,6 +152,10 @@ void Storage::begin_write() {
       storage->restate(std::make_shared<Failure>());
     }
   }
+}
+
+void Storage::begin_write() {
+  run_readers();
   const std::scoped_lock lock(mutex_);
   readers_.clear();
   derivatives_.reset();
@@ -134,8 +203,8 @@ void Storage::defer(std::shared_ptr<Pending> pending) {
   bool can_wait = true;
   for (const Array* input : pending->inputs()) {
     if (!input->defined()) continue;
-    can_wait = can_wait && !input->storage->exposed();
     input->storage->add_reader(weak_from_this());
+    can_wait = can_wait && !input->storage->exposed();
   }
   {
     const std::scoped_lock lock(mutex_);
@@ -166,7 +235,10 @@ std::shared_ptr<Storage> Storage::surrender() {
 
 void Storage::add_reader(std::weak_ptr<Storage> reader) {
   const std::scoped_lock lock(mutex_);
-  if (readers_.size() == readers_.capacity()) std::erase_if(readers_, [](const auto& old) { return old.expired(); });
+  if (readers_.size() == readers_.capacity()) {
+    std::erase_if(readers_, [](const auto& old) { return old.expired(); });
+    readers_.reserve(2 * readers_.size());  // Or a list that stays nearly full would be swept at every call.
+  }
   readers_.push_back(std::move(reader));
 }
 

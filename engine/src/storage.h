@@ -26,7 +26,8 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
  public:
   /// Uninitialized. Memory is taken by the first access.
   explicit Storage(size_t bytes);
-  /// Over memory that belongs to the user. `owner` is held for as long as the storage lives.
+  /// Over memory that belongs to the user. `owner` is held for as long as the storage lives. If the user had that
+  /// memory from another storage, that one is exposed too.
   Storage(size_t bytes, void* memory, std::shared_ptr<void> owner);
   ~Storage();
 
@@ -48,6 +49,8 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   /// The computation that has not run yet, if any.
   std::shared_ptr<Pending> pending();
 
+  /// Runs `computation` if it is still the pending one.
+  void run_if_pending(const Pending& computation);
   /// Takes the plain form of `result` in place of running the pending computation, unless that has run by now.
   void resolve(Storage& result);
   /// The same if `computation` is still the pending one, once `fill` has written `result`. Until then readers wait, and
@@ -63,17 +66,20 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   std::shared_ptr<Derivatives> derivatives();
 
   /// A pointer has gone to the user: the plain form must stay where it is, and current.
-  void pin() { pinned_ = true; }
+  void pin();
   bool pinned() const { return pinned_; }
   /// The user can write without a new version, so nothing may be deferred on these values or derived from them.
-  void expose() { pinned_ = exposed_ = true; }
+  void expose();
   bool exposed() const { return exposed_; }
+  /// Whether they are the same, or the user has put them over some of the same memory.
+  bool overlaps(const Storage& other) const;
 
  private:
   std::byte* make_plain();
   void run_pending();
   void take_plain(Storage& source);
   void add_reader(std::weak_ptr<Storage> reader);
+  void run_readers();
   void begin_write();
 
   size_t bytes_;
