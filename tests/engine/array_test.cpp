@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "arrays.h"
+#include "derived.h"
 #include "expect_error.h"
 #include "layout.h"
 #include "packed.h"
@@ -121,6 +122,12 @@ TEST(AddInto, AllowsOverlap) {
   EXPECT_EQ(values_of(square), (Values{0, 3, 3, 6}));
 }
 
+TEST(AddInto, GivesARepeatedElementAllItsTerms) {
+  const Array row = counting({2});
+  add_into(row.expand({3, 2}), counting({3, 2}).reversed({1}));
+  EXPECT_EQ(values_of(row), (Values{9, 7}));
+}
+
 TEST(SumTo, MatchesALoopForEveryLayoutAndSetOfAxes) {
   for (const Shape& size : std::vector<Shape>{{3, 2, 70}, {2, 1, 3}, {2, 0, 3}}) {
     for (const Array& array : layouts_of(size)) {
@@ -196,6 +203,36 @@ TEST(Storage, NothingWaitsOnTheUsersMemory) {
   memory[0] = 5;
   EXPECT_EQ(values_of(result), (Values{2, 4}));
   EXPECT_EQ(values_of(input), (Values{5, 2}));
+}
+
+/// How many values have to be made when each view is asked for once.
+int misses(const std::vector<Array>& views) {
+  int count = 0;
+  for (const Array& view : views) derived::get({view}, cache::Signature(), [&] { return ++count; });
+  return count;
+}
+
+TEST(Derived, EverySliceOfAStackKeepsItsValue) {
+  const Array stack = filled({500, 1000}, 0);
+  std::vector<Array> slices(500);
+  for (int64_t i = 0; i < 500; ++i) slices[i] = stack.select(0, i);
+  EXPECT_EQ(misses(slices), 500);
+  EXPECT_EQ(misses(slices), 0);
+  fill(slices[0], 1);
+  EXPECT_EQ(misses(slices), 500);
+}
+
+TEST(Derived, OverlappingViewsAreBoundedWithoutACliff) {
+  const Array row = filled({100'000}, 0);
+  std::vector<Array> windows(17);
+  for (int64_t i = 0; i < 17; ++i) windows[i] = row.slice(0, i, 90'000);
+  int total = 0;
+  for (int round = 0; round < 20; ++round) total += misses(windows);
+  EXPECT_LT(total, 20 * 17 * 3 / 4);
+
+  auto held = std::make_shared<int>();
+  for (int64_t i = 0; i < 200; ++i) derived::get({row.slice(0, i, 90'000)}, cache::Signature(), [&] { return held; });
+  EXPECT_LE(held.use_count(), 17);
 }
 
 Values packed_values(const Array& array, const LayoutPtr& layout) {
