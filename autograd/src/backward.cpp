@@ -116,6 +116,12 @@ class Scheduler {
     int64_t senders = 0;  ///< The nodes that are still to add to `grad`.
   };
 
+  /// Where the gradient of a view lies in that of an older node.
+  struct Place {
+    Node* owner;
+    Array part;  ///< Has no storage.
+  };
+
   void discover(Node* root) {
     size_t next = order_.size();
     if (tasks_.try_emplace(root).second) order_.push_back(root);
@@ -134,7 +140,7 @@ class Scheduler {
 
   void plan(Node& node) {
     Task& task = tasks_.at(&node);
-    if (!has_chosen_) task.wanted = node.is_leaf() ? !node.frozen : node.retains_grad;
+    if (!has_chosen_) task.wanted = node.is_leaf() ? !node.frozen : node.retains_grad.load();
     for (const NodePtr& input : node.inputs) {
       if (!needed(input)) continue;
       task.runs = true;
@@ -144,6 +150,23 @@ class Scheduler {
             "{} backward: an earlier backward pass freed the tensors that it saved. Pass {{.retain_graph = true}} to "
             "that pass, or detach() what is carried over from it",
             node.name);
+    if (node.view && task.runs && !task.wanted) {
+      const Place outer = place_of(*node.inputs[0]);
+      if (const auto part = node.view(outer.part)) places_.emplace(&node, Place{outer.owner, *part});
+    }
+  }
+
+  Place place_of(Node& node) const {
+    const auto found = places_.find(&node);
+    return found != places_.end() ? found->second : Place{&node, {nullptr, node.dtype, node.shape, node.strides}};
+  }
+
+  /// Parts go straight past views, so that a large view that is taken anew for each part needs no array of its own.
+  Array total_of(Node& node) {
+    const auto [owner, part] = place_of(node);
+    Array& total = tasks_.at(owner).grad;
+    total = total.defined() ? to_writable(std::move(total), owner->strides) : zero_gradient(*owner);
+    return total.as_strided(part.shape, part.strides, total.offset + part.offset);
   }
 
   void gather_audience() {
@@ -162,14 +185,16 @@ class Scheduler {
     audience_.finished_with(node);
   }
 
-  std::vector<Array> gradients_of(Node& node, Array gradient) const {
+  std::vector<Array> gradients_of(Node& node, Array gradient) {
     if (!gradient.defined()) return std::vector<Array>(node.inputs.size());
     std::vector<bool> needs;
     needs.reserve(node.inputs.size());
     for (const NodePtr& input : node.inputs) needs.push_back(needed(input));
     std::optional<NanCheck> nan_check;
     if (checks().nan) nan_check.emplace().note_input(0, gradient);
-    Backward pass(node, std::move(gradient), std::move(needs), retain_graph_);
+    const auto find_total = [this](Node& input) { return total_of(input); };
+    const Backward::Totals totals = find_total;
+    Backward pass(node, std::move(gradient), std::move(needs), retain_graph_, nan_check ? nullptr : &totals);
     node.backward(pass);
     if (nan_check) nan_check->check_gradients(node.name, pass.results());
     return std::move(pass.results());
@@ -204,6 +229,7 @@ class Scheduler {
   std::vector<NodePtr> outputs_;
   std::vector<Node*> order_;
   std::unordered_map<Node*, Task> tasks_;
+  std::unordered_map<Node*, Place> places_;
   Audience audience_;
   double weight_ = 1;
 };

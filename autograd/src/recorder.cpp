@@ -17,11 +17,12 @@ GradModeGuard::~GradModeGuard() { grad_enabled = outer_; }
 
 namespace autograd {
 
-Backward::Backward(Node& node, Array grad, std::vector<bool> needs, bool retain_graph)
+Backward::Backward(Node& node, Array grad, std::vector<bool> needs, bool retain_graph, const Totals* totals)
     : node_(&node),
       grad_(std::move(grad)),
       needs_(std::move(needs)),
       retain_graph_(retain_graph),
+      totals_(totals),
       results_(needs_.size()) {}
 
 const Array& Backward::saved(size_t index) const {
@@ -46,6 +47,13 @@ Array Backward::take_saved(size_t index) {
 
 void Backward::set(size_t input, Array gradient) {
   if (needs(input)) results_[input] = std::move(gradient);
+}
+
+Array Backward::total(size_t input) {
+  Node& source = *node_->inputs[input];
+  if (totals_ != nullptr) return (*totals_)(source);
+  if (!results_[input].defined()) results_[input] = zero_gradient(source);
+  return results_[input];
 }
 
 Recorder::Recorder(std::string_view op, std::initializer_list<const Tensor*> inputs) : op_(op) {

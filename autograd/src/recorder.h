@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/autograd.h>
+#include <kiln/function_ref.h>
 
 #include <initializer_list>
 #include <optional>
@@ -13,7 +14,10 @@ namespace kiln::autograd {
 /// One node's turn in a backward pass.
 class Backward : Scoped {
  public:
-  Backward(Node& node, Array grad, std::vector<bool> needs, bool retain_graph);
+  /// Finds the array in which a node's gradient is being added up.
+  using Totals = FunctionRef<Array(Node&)>;
+  /// Without `totals`, every gradient is among the results.
+  Backward(Node& node, Array grad, std::vector<bool> needs, bool retain_graph, const Totals* totals);
 
   /// The gradient of the result, with any strides. It is the caller's to move from, and to overwrite if disposable.
   Array& grad() { return grad_; }
@@ -24,6 +28,9 @@ class Backward : Scoped {
   Array take_saved(size_t index);
   /// Ignored unless needed. It may still be broadcast, and of another type than the input.
   void set(size_t input, Array gradient);
+  /// In place of `set`, where the gradient is zero in most of a needed input: an array in the input's shape to add the
+  /// rest to, so that many small parts cost no more than one whole. It has any strides, and may repeat elements.
+  Array total(size_t input);
 
   std::vector<Array>& results() { return results_; }
 
@@ -32,6 +39,7 @@ class Backward : Scoped {
   Array grad_;
   std::vector<bool> needs_;
   bool retain_graph_;
+  const Totals* totals_;
   std::vector<Array> results_;
 };
 

@@ -99,7 +99,9 @@ Tensor Tensor::requires_grad_(bool required) const {
 Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
 
 Tensor Tensor::grad() const {
-  const auto& node = TensorImpl::of("grad", *this)->node;
+  TensorImpl& impl = *TensorImpl::of("grad", *this);
+  autograd::node_of(impl);  // After this, no other reader replaces the node.
+  const auto& node = impl.node;
   if (!node) return {};
   const std::scoped_lock lock(node->mutex);
   return node->grad;

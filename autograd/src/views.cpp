@@ -11,41 +11,45 @@ namespace {
 using autograd::Backward;
 using autograd::Recorder;
 
-/// `undo` turns the gradient of the view into that of `source`.
-template <class Undo>
-Tensor make_view(std::string_view op, const Tensor& source, Array view, Undo undo) {
+/// `view` is what `pick` gives for the array of `source`, or a copy if it gives nothing.
+template <class Pick, class Gradient>
+Tensor make_view(std::string_view op, const Tensor& source, Array view, const Pick& pick, Gradient backward) {
   // A view of a tensor in the graph that is made with the graph off is as good as detached.
   const bool follows_base =
       view.storage == array_of(op, source).storage && (is_grad_enabled() || !source.requires_grad());
-  Tensor result = Recorder(Recorder::View(), op, source).finish(std::move(view), [undo](Backward& pass) {
-    pass.set(0, undo(pass.grad()));
-  });
+  Tensor result = Recorder(Recorder::View(), op, source).finish(std::move(view), std::move(backward));
+  TensorImpl& impl = *TensorImpl::of(op, result);
+  if (impl.node) impl.node->view = pick;
   if (follows_base) {
     const auto& parent = TensorImpl::of(op, source);
-    TensorImpl& impl = *TensorImpl::of(op, result);
     impl.base = parent->base ? parent->base : parent;
     impl.rewrites = impl.base->rewrites;
   }
   return result;
 }
 
-Tensor reshaped(std::string_view op, const Tensor& source, const Shape& shape) {
-  const Array& array = array_of(op, source);
-  return make_view(op, source, array.reshape(shape),
-                   [before = array.shape](const Array& grad) { return grad.reshape(before); });
+/// For a view that `pick` makes of all of an array. `undo` turns its gradient into that of `source`.
+template <class Pick, class Undo>
+Tensor all_of(std::string_view op, const Tensor& source, Pick pick, Undo undo) {
+  return make_view(op, source, pick(array_of(op, source)), pick,
+                   [undo](Backward& pass) { pass.set(0, undo(pass.grad())); });
 }
 
 /// For a view that `pick` cuts out of an array.
 template <class Pick>
 Tensor part_of(std::string_view op, const Tensor& source, Pick pick) {
+  return make_view(op, source, pick(array_of(op, source)), pick,
+                   [pick](Backward& pass) { add_into(pick(pass.total(0)), pass.grad()); });
+}
+
+Tensor reshaped(std::string_view op, const Tensor& source, const Shape& shape) {
   const Array& array = array_of(op, source);
-  const Shape order = axes_by_stride(array.shape, array.strides);
-  return make_view(op, source, pick(array), [pick, shape = array.shape, order](const Array& grad) {
-    Array whole = Array::strided(shape, strides_in_order(shape, order), grad.dtype);
-    fill(whole, 0);
-    copy(pick(whole), grad);
-    return whole;
-  });
+  const auto pick = [shape](const Array& whole) {
+    const auto strides = view_strides(whole.shape, whole.strides, shape);
+    return strides ? std::optional(whole.as_strided(shape, *strides, whole.offset)) : std::nullopt;
+  };
+  return make_view(op, source, array.reshape(shape), pick,
+                   [before = array.shape](Backward& pass) { pass.set(0, pass.grad().reshape(before)); });
 }
 
 int64_t existing_axis(std::string_view op, const Array& array, int64_t dim) {
@@ -93,16 +97,17 @@ Tensor Tensor::permute(const Shape& dims) const {
     require(inverse[axes[i]] < 0, "permute: {} names a dimension twice", dims);
     inverse[axes[i]] = i;
   }
-  return make_view("permute", *this, array.permute(axes),
-                   [inverse](const Array& grad) { return grad.permute(inverse); });
+  return all_of(
+      "permute", *this, [axes](const Array& whole) { return whole.permute(axes); },
+      [inverse](const Array& grad) { return grad.permute(inverse); });
 }
 
 Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const {
   const Array& array = array_of("transpose", *this);
   const int64_t a = wrap_axis("transpose", dim0, array.rank());
   const int64_t b = wrap_axis("transpose", dim1, array.rank());
-  return make_view("transpose", *this, array.transpose(a, b),
-                   [a, b](const Array& grad) { return grad.transpose(a, b); });
+  const auto swapped = [a, b](const Array& whole) { return whole.transpose(a, b); };
+  return all_of("transpose", *this, swapped, swapped);
 }
 
 Tensor Tensor::t() const {
@@ -145,7 +150,9 @@ Tensor Tensor::expand(const Shape& shape) const {
             "expand: only sizes of 1 can grow, but the shape is {} and the target {}", array.shape, shape);
   }
   check_shape("expand", sizes);
-  return make_view("expand", *this, array.expand(sizes), [](const Array& grad) { return grad; });
+  return all_of(
+      "expand", *this, [sizes](const Array& whole) { return whole.expand(sizes); },
+      [](const Array& grad) { return grad; });
 }
 
 Tensor Tensor::slice(int64_t dim, int64_t start, int64_t end, int64_t step) const {
