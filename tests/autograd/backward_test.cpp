@@ -2,6 +2,7 @@
 #include <kiln/ops.h>
 #include <kiln/settings.h>
 
+#include <latch>
 #include <thread>
 
 #include "expect_error.h"
@@ -64,6 +65,40 @@ TEST(Backward, AddsUpFromManyThreads) {
   }
   threads.clear();
   EXPECT_VALUES(w.grad(), 800, 1600);
+}
+
+TEST(Threads, ReadAViewWhoseBaseWasWritten) {
+  constexpr int kThreads = 3;
+  for (int round = 0; round < 200; ++round) {
+    const Tensor w = leaf({1, 2, 3});
+    const Tensor base = w.clone();
+    const Tensor view = base.slice(0, 0, 2);
+    view.retain_grad();
+    base += w;
+    std::latch start(kThreads);
+    std::vector<std::jthread> threads(kThreads);
+    for (int i = 0; i < kThreads; ++i) {
+      threads[i] = std::jthread([&, i] {
+        start.arrive_and_wait();
+        if (i == 0) view.grad();
+        sum(view).backward();
+      });
+    }
+    threads.clear();
+    EXPECT_VALUES(view.grad(), kThreads, kThreads);
+    EXPECT_VALUES(w.grad(), 2 * kThreads, 2 * kThreads, 0);
+  }
+}
+
+TEST(Threads, UseAPendingResultThatItsMakerPutsAside) {
+  const Tensor weight = ones({2, 64});
+  for (int round = 0; round < 50; ++round) {
+    std::vector<Tensor> later(8);
+    const std::jthread user([result = linear(ones({2, 64}), weight)]() mutable {
+      EXPECT_VALUES(relu_(std::move(result)) + 1, 65, 65, 65, 65);
+    });
+    for (Tensor& result : later) result = linear(ones({2, 64}), weight);
+  }
 }
 
 TEST(Backward, StopsAtNoGradDetachAndFrozenLeaves) {

@@ -85,9 +85,54 @@ class Link final : public Pass {
   Epilogue step_;
 };
 
+size_t bytes_of(const Array& x) { return static_cast<size_t>(x.numel()) * size_of(x.dtype); }
+
+/// Whether `held` bytes are too many to keep alive for the sake of a result of this size.
+bool outweighs(size_t held, size_t result, size_t most_ratio = 8) {
+  constexpr size_t kNegligible = size_t{256} << 10;
+  return held > kNegligible && held / most_ratio > result;
+}
+
+/// The results of this thread that no kernel has run for yet, and that hold more than they are worth. Fusion needs only
+/// the newest few. Others were put aside unread, and are computed so that they let go of their inputs.
+class Backlog : Scoped {
+ public:
+  ~Backlog() { has_ended = true; }
+
+  static void add(const Array& result) {
+    const auto head = pass_of<Head>(result);
+    if (!head || has_ended) return;
+    size_t held = 0;
+    for (const Array* input : head->inputs()) held += input->defined() ? input->storage->bytes() : 0;
+    if (held / 2 <= bytes_of(result)) return;
+
+    thread_local Backlog backlog;
+    std::erase_if(backlog.results_, [](const auto& old) { return head_of(old.lock()) == nullptr; });
+    backlog.results_.push_back(result.storage);
+    if (backlog.results_.size() <= kMostResults) return;
+    const auto oldest = backlog.results_.front().lock();
+    backlog.results_.erase(backlog.results_.begin());
+    try {
+      if (const auto its_head = head_of(oldest)) oldest->run_if_pending(*its_head);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it stays pending, for its reader to run again.
+    }
+  }
+
+ private:
+  static constexpr size_t kMostResults = 4;
+  static inline thread_local bool has_ended = false;  ///< Static destructors run after those of the main thread.
+
+  // Only a head can run while another thread uses its result: it never takes the memory of an input.
+  static std::shared_ptr<Head> head_of(const std::shared_ptr<Storage>& storage) {
+    return storage ? std::dynamic_pointer_cast<Head>(storage->pending()) : nullptr;
+  }
+
+  std::vector<std::weak_ptr<Storage>> results_;
+};
+
 bool takes_residual(const Array& x, const Array& residual) {
   if (x.shape != residual.shape || residual.dtype != x.dtype || !residual.has_strides(x.strides) ||
-      !can_extend(x, Stage::Residual)) {
+      outweighs(residual.storage->bytes(), bytes_of(x)) || !can_extend(x, Stage::Residual)) {
     return false;
   }
   if (origin_of(x) == Origin::Int8Layer && codes_behind(residual)) return true;
@@ -112,12 +157,23 @@ bool resolves_its_values(const Array& codes) {
 bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input); }
 
 Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin) {
+  check_shape("tensor", shape);
+  const size_t bytes = static_cast<size_t>(shape.numel()) * sizeof(float);
+  require_room(bytes);
   // Chains stay short, so running one never recurses far.
   for (const Array& input : inputs) {
     if (input.defined() && origin != Origin::Int8Pooling && !is_cheap_to_read(input)) input.materialize();
   }
-  return deferred(shape, strides,
-                  std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
+  // Beside the reading of a much larger input, a pass over the result is not worth saving. An int8 kernel has more to
+  // gain: it may never have to write floats.
+  Array& x = inputs[0];
+  const bool runs_now = origin == Origin::Float && outweighs(bytes_of(x), bytes, /*most_ratio=*/32);
+  // A small view would hold all of its storage.
+  if (!runs_now && outweighs(x.storage->bytes(), std::max(bytes_of(x), bytes))) x = clone(x);
+  Array result =
+      deferred(shape, strides, std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
+  runs_now ? result.materialize() : Backlog::add(result);
+  return result;
 }
 
 Origin origin_of(const Array& x) {
@@ -145,7 +201,9 @@ bool can_extend(const Array& x, Stage stage) {
 
 Array extend(const Array& x, Epilogue step) {
   if (!can_extend(x, step.last_stage())) x.materialize();
-  return deferred(x.shape, x.strides, std::make_shared<Link>(x, std::move(step)));
+  Array result = deferred(x.shape, x.strides, std::make_shared<Link>(x, std::move(step)));
+  if (outweighs(x.storage->bytes(), bytes_of(x))) result.materialize();
+  return result;
 }
 
 Array snapshot(const Array& x) {
@@ -156,6 +214,7 @@ Array snapshot(const Array& x) {
 Array extend_in_place(const Array& x, Epilogue step) {
   Array before = snapshot(x);
   x.storage->defer(std::make_shared<Link>(before, std::move(step)));
+  Backlog::add(before);
   return before;
 }
 

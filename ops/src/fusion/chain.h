@@ -16,7 +16,8 @@ using Inputs = std::array<Array, 4>;
 using Producer = std::function<Array(const Inputs&, const Epilogue&)>;
 /// The kernel that starts a pass.
 enum class Origin : uint8_t { Float, Int8Layer, Int8Pooling };
-/// The pending result of `producer`, which has this shape and these strides.
+/// The result of `producer`, which has this shape and these strides. It is left pending only while that keeps little
+/// memory alive. The first input is the activation.
 Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin = Origin::Float);
 /// Float unless `x` is pending.
 Origin origin_of(const Array& x);
