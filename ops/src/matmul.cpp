@@ -30,6 +30,7 @@ dnnl::memory::desc stack_desc(const Array& stack) {
 /// [B, M, K] times [B, K, N].
 Array multiply(SignatureCache& cache, const Array& left, const Array& right) {
   Array result = Array::empty({left.shape[0], left.shape[1], right.shape[2]}, left.dtype);
+  require_room(result.storage->bytes());
   if (!is_accelerated(left) || !is_accelerated(right)) {
     for (int64_t i = 0; i < result.shape[0] && result.numel() > 0; ++i) {
       copy(result.select(0, i), product::reference(left.select(0, i), right.select(0, i), {}));
@@ -66,6 +67,46 @@ Tensor stacked_product(const Tensor& left, const Tensor& right) {
   });
 }
 
+/// An operand with as many batch axes as the result has. Where it was expanded to match `other`, broadcasting takes
+/// over, unless each copy is owed a gradient of its own.
+Tensor with_batch_axes(const Tensor& operand, const Shape& other) {
+  const Shape given = operand.shape();
+  Tensor result = operand.reshape(join(Shape::filled(other.size() - given.size(), 1), given));
+  if (result.requires_grad()) return result;
+  for (int64_t axis = 0; axis < other.size() - 2; ++axis) {
+    if (array_of(kOp, result).strides[axis] == 0 && other[axis] > 1) result = result.narrow(axis, 0, 1);
+  }
+  return result;
+}
+
+/// Repeats neither operand. The batch axes that only the left one has become more rows, and those that only the right
+/// one has more columns. Both have the rank of `shape`, which is the result's.
+Tensor folded_product(const Tensor& left, const Tensor& right, const Shape& shape) {
+  const int64_t rows = shape.size() - 2;
+  const int64_t columns = rows + 1;
+  Shape of_both;
+  Shape of_left;
+  Shape of_right;
+  for (int64_t axis = 0; axis < rows; ++axis) {
+    (right.size(axis) == 1 ? of_left : (left.size(axis) == 1 ? of_right : of_both)).push_back(axis);
+  }
+  const auto sizes_of = [&](Shape axes) {
+    for (int64_t& axis : axes) axis = shape[axis];
+    return axes;
+  };
+  const Shape outer = join(join(of_both, of_left), {rows});
+  const Shape inner = join(of_right, {columns});
+  const int64_t count = sizes_of(of_both).numel();
+  const int64_t height = sizes_of(of_left).numel() * shape[rows];
+  const int64_t depth = left.size(columns);
+  const Shape order = join(outer, inner);
+  const Tensor product = stacked_product(left.permute(order).reshape({count, height, depth}),
+                                         right.permute(order).reshape({count, depth, sizes_of(inner).numel()}));
+  Shape back = order;
+  for (int64_t i = 0; i < order.size(); ++i) back[order[i]] = i;
+  return product.reshape(sizes_of(order)).permute(back).contiguous();
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& input, const Tensor& other) {
@@ -92,10 +133,17 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
     return stacked_product(input.reshape({1, batch.numel() * rows, depth}), other.reshape({1, depth, columns}))
         .reshape(shape);
   }
+  const Shape unit = Shape::filled(shape.size(), 1);
+  const Tensor left = with_batch_axes(input, join(unit.slice(b.rank(), unit.size()), b.shape));
+  const Tensor right = with_batch_axes(other, left.shape());
+  // Folding copies each operand and the result once. That is worth it where repeating an operand would copy more.
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const double repeated = real(batch.numel()) * real(depth) * real(rows + columns);
+  if (repeated > real((2 * (left.numel() + right.numel())) + shape.numel())) return folded_product(left, right, shape);
   const auto stacked = [&](const Tensor& tensor, const Shape& matrix) {
     return tensor.expand(join(batch, matrix)).reshape(join({batch.numel()}, matrix));
   };
-  return stacked_product(stacked(input, {rows, depth}), stacked(other, {depth, columns})).reshape(shape);
+  return stacked_product(stacked(left, {rows, depth}), stacked(right, {depth, columns})).reshape(shape);
 }
 
 }  // namespace kiln
