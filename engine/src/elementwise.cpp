@@ -53,8 +53,17 @@ void cover(const Loops& loops, size_t count, int64_t grain, FunctionRef<void(con
       move(loop, rest % loops.sizes[loop]);
     }
     for (size_t k = 0; k < count; ++k) run.step[k] = loops.steps[k][0];
+    std::array<int64_t, kMostOperands> to_next_row{};
+    for (size_t k = 0; k < count && index.size() > 1; ++k) to_next_row[k] = loops.steps[k][1];
     while (begin < end) {
       run.length = std::min(loops.sizes[0] - index[0], end - begin);
+      // Whole rows that follow each other need no carries, which would cost as much as a short row.
+      if (index.size() > 1 && index[0] == 0) {
+        for (; index[1] + 1 < loops.sizes[1] && begin + (2 * run.length) <= end; ++index[1], begin += run.length) {
+          body(run);
+          for (size_t k = 0; k < kMostOperands; ++k) run.start[k] += to_next_row[k];
+        }
+      }
       body(run);
       begin += run.length;
       move(0, run.length);

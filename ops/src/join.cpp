@@ -59,6 +59,13 @@ int64_t size_to_cut(const char* op, const Tensor& input, int64_t dim) {
   return shape[wrap_axis(op, dim, shape.size())];
 }
 
+/// The sizes of so many parts, if their tensors can fit in memory.
+std::vector<int64_t> equal_sizes(int64_t count, int64_t size) {
+  require_room(std::min<size_t>(count, SIZE_MAX / sizeof(TensorImpl)) * sizeof(TensorImpl));
+  std::vector<int64_t> sizes(static_cast<size_t>(count), size);
+  return sizes;
+}
+
 }  // namespace
 
 Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
@@ -135,7 +142,7 @@ std::vector<Tensor> split(const Tensor& input, int64_t split_size, int64_t dim) 
   require(split_size > 0 || (split_size == 0 && size == 0), "split: split_size must be positive, but is {}",
           split_size);
   if (split_size >= size) return split(input, std::vector{size}, dim);
-  std::vector<int64_t> sizes(static_cast<size_t>(size / split_size), split_size);
+  std::vector<int64_t> sizes = equal_sizes(size / split_size, split_size);
   if (size % split_size != 0) sizes.push_back(size % split_size);
   return split(input, sizes, dim);
 }
@@ -143,7 +150,7 @@ std::vector<Tensor> split(const Tensor& input, int64_t split_size, int64_t dim) 
 std::vector<Tensor> chunk(const Tensor& input, int64_t chunks, int64_t dim) {
   const int64_t size = size_to_cut("chunk", input, dim);
   require(chunks > 0, "chunk: chunks must be positive, but is {}", chunks);
-  if (size == 0) return split(input, std::vector<int64_t>(static_cast<size_t>(chunks), 0), dim);
+  if (size == 0) return split(input, equal_sizes(chunks, 0), dim);
   return split(input, ((size - 1) / chunks) + 1, dim);
 }
 

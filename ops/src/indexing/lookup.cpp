@@ -3,13 +3,13 @@
 #include <kiln/ops/indexing.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "array_math.h"
 #include "dispatch.h"
-#include "elementwise.h"
-#include "indexing/axis_map.h"
-#include "parallel.h"
+#include "indexing/picks.h"
+#include "profile.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -19,15 +19,15 @@ std::span<const int64_t> values_of(const Array& indices) {
   return {indices.read<int64_t>(), static_cast<size_t>(indices.numel())};
 }
 
-Array contiguous_indices(const char* op, const Tensor& index) {
+const Array& indices_of(const char* op, const Tensor& index) {
   const Array& array = array_of(op, index);
   require(array.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
           array.dtype);
-  return to_contiguous(array);
+  return array;
 }
 
 Array checked_indices(const char* op, const Tensor& index, const Shape& shape, int64_t axis) {
-  Array indices = contiguous_indices(op, index);
+  Array indices = to_contiguous(indices_of(op, index));
   for (const int64_t value : values_of(indices)) {
     require(value >= 0 && value < shape[axis], "{}: index {} is outside dimension {} of shape {}", op, value, axis,
             shape);
@@ -35,34 +35,81 @@ Array checked_indices(const char* op, const Tensor& index, const Shape& shape, i
   return indices;
 }
 
-AxisMap picking(const char* op, const Tensor& index, const Shape& shape, int64_t axis) {
-  const Array indices = checked_indices(op, index, shape, axis);
-  AxisMap map(axis, shape[axis]);
-  for (const int64_t value : values_of(indices)) map.pick(value);
-  return map;
-}
+constexpr int64_t kNoIndex = -1;
 
-/// Calls `visit(position in indices, position in whole)` for each index. `indices` is contiguous.
-template <class Visit>
-void for_each_gathered(const Array& indices, const Array& whole, int64_t axis, const Visit& visit) {
-  Array beside = whole.as_strided(indices.shape, whole.strides, 0);
-  const int64_t stride = std::exchange(beside.strides[axis], 0);
-  const auto* index = indices.read<int64_t>();
-  for_each_run(std::array<const Array*, 2>{&indices, &beside}, [&](const Run& run) {
-    for (int64_t i = 0; i < run.length; ++i) {
-      visit(run.start[0] + i, run.start[1] + (i * run.step[1]) + (index[run.start[0] + i] * stride));
-    }
+/// `choices` lays out the contiguous `indices` in the shape of `part`.
+void pick(const char* op, const Array& part, const Array& whole, const Array& indices, const Array& choices,
+          int64_t axis) {
+  dispatch(whole.dtype, [&]<class T> {
+    const T* in = whole.read<T>();
+    T* out = part.write<T>();
+    const auto* index = indices.read<int64_t>();
+    const profile::Span span({op, "forward", "kiln"}, part.shape);
+    for_each_pick(part, whole, choices, axis, [&, stride = whole.strides[axis]](const Run run) {
+      T* to = out + run.start[0];
+      const T* from = in + run.start[1];
+      const int64_t* at = index + run.start[2];
+      if (is_one_row(run)) {
+        std::copy_n(from + (*at * stride), run.length, to);
+        return;
+      }
+      for (int64_t i = 0; i < run.length; ++i) {
+        to[i * run.step[0]] = from[(i * run.step[1]) + (at[i * run.step[2]] * stride)];
+      }
+    });
   });
 }
 
-Array scatter_added(const Array& values, const Array& indices, const Shape& shape, int64_t axis) {
-  Array result = filled(shape, 0, values.dtype);
-  dispatch_float(values.dtype, [&]<class T> {
-    const T* in = values.read<T>();
-    T* out = result.write<T>();
-    const SerialScope serial;  // Indices may repeat.
-    for_each_gathered(indices, result, axis, [&](int64_t from, int64_t to) { out[to] += in[from]; });
+/// The gradient of `pick`, which touches only what was picked. The index `withheld` gets none.
+void add_back(const char* op, autograd::Backward& pass, const Array& indices, const Array& choices, int64_t axis,
+              int64_t withheld = kNoIndex) {
+  const Array whole = pass.total(0);
+  const Array part = to_dtype(pass.grad(), whole.dtype);
+  dispatch_float(whole.dtype, [&]<class T> {
+    const T* in = part.read<T>();
+    T* out = whole.write<T>();
+    const auto* index = indices.read<int64_t>();
+    const profile::Span span({op, "backward", "kiln"}, part.shape);
+    for_each_pick_in_turn(part, whole, choices, axis, [&, stride = whole.strides[axis]](const Run run) {
+      const T* from = in + run.start[0];
+      T* to = out + run.start[1];
+      const int64_t* at = index + run.start[2];
+      if (is_one_row(run) && *at != withheld) {
+        to += *at * stride;
+        std::transform(to, to + run.length, from, to, std::plus());
+        return;
+      }
+      for (int64_t i = 0; i < run.length; ++i) {
+        const int64_t place = at[i * run.step[2]];
+        if (place != withheld) to[(i * run.step[1]) + (place * stride)] += from[i * run.step[0]];
+      }
+    });
   });
+}
+
+/// The slices that all the elements of `index` name. The result keeps the order of the axes in memory.
+Tensor pick_slices(const char* op, const Tensor& input, int64_t axis, const Tensor& index,
+                   int64_t withheld = kNoIndex) {
+  const Array& whole = array_of(op, input);
+  Shape shape = whole.shape;
+  shape[axis] = array_of(op, index).numel();
+  check_shape(op, shape);
+  Array result =
+      Array::strided(shape, strides_in_order(shape, axes_by_stride(whole.shape, whole.strides)), whole.dtype);
+  require_room(result.storage->bytes());
+  Array indices = checked_indices(op, index, whole.shape, axis);
+  pick(op, result, whole, indices, choices_along(result, axis), axis);
+  autograd::Recorder record(op, {&input});
+  // A copy of its own, so the index may be refilled, and the graph run again.
+  if (record.active() && !indices.is_disposable()) indices = clone(indices);
+  return record.finish(std::move(result), [op, indices, axis, withheld](autograd::Backward& pass) {
+    add_back(op, pass, indices, choices_along(pass.grad(), axis), axis, withheld);
+  });
+}
+
+Array flipped(const Array& array, const Shape& axes) {
+  Array result = Array::like(array);
+  copy(result, array.reversed(axes));
   return result;
 }
 
@@ -72,14 +119,13 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   constexpr const char* kOp = "embedding";
   const Shape table = array_of(kOp, weight).shape;
   require(table.size() == 2, "embedding: weight must be [num_embeddings, embedding_dim], but has shape {}", table);
-  std::vector<AxisMap> maps;
-  maps.push_back(picking(kOp, input, table, 0));
+  int64_t withheld = kNoIndex;
   if (const auto row = options.padding_idx) {
     require(*row >= -table[0] && *row < table[0], "embedding: padding_idx {} is outside the {} rows of weight", *row,
             table[0]);
-    maps[0].withhold_gradient_from(*row < 0 ? *row + table[0] : *row);
+    withheld = *row < 0 ? *row + table[0] : *row;
   }
-  return remap(kOp, weight, std::move(maps)).reshape(join(input.shape(), {table[1]}));
+  return pick_slices(kOp, weight, 0, input, withheld).reshape(join(input.shape(), {table[1]}));
 }
 
 Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
@@ -88,21 +134,21 @@ Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
   require(!shape.empty() && array_of(kOp, index).rank() <= 1,
           "index_select: the input must have a dimension and index at most one, but their shapes are {} and {}", shape,
           index.shape());
-  return remap(kOp, input, {picking(kOp, index, shape, wrap_axis(kOp, dim, shape.size()))});
+  return pick_slices(kOp, input, wrap_axis(kOp, dim, shape.size()), index);
 }
 
 Tensor flip(const Tensor& input, const IntOrList& dims) {
-  const Shape shape = array_of("flip", input).shape;
+  const Array& array = array_of("flip", input);
   std::array<bool, Shape::kMaxRank> is_flipped{};
-  std::vector<AxisMap> maps;
+  Shape axes;
   for (const int64_t dim : dims) {
-    const int64_t axis = wrap_axis("flip", dim, shape.size());
+    const int64_t axis = wrap_axis("flip", dim, array.rank());
     require(!std::exchange(is_flipped[axis], true), "flip: {} names a dimension twice", dims);
-    if (input.numel() <= 1) continue;
-    AxisMap& map = maps.emplace_back(axis, shape[axis]);
-    for (int64_t i = shape[axis] - 1; i >= 0; --i) map.pick(i);
+    if (array.numel() > 1) axes.push_back(axis);
   }
-  return remap("flip", input, std::move(maps));
+  return autograd::Recorder("flip", {&input}).finish(flipped(array, axes), [axes](autograd::Backward& pass) {
+    pass.set(0, flipped(pass.grad(), axes));
+  });
 }
 
 Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
@@ -116,29 +162,30 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
   require(fits,
           "gather: index must have the input's dimensions and be no larger outside dimension {}, but is {} for {}", dim,
           shape, whole.shape);
-  const Array indices = checked_indices(kOp, index, whole.shape, axis);
   Array result = Array::empty(shape, whole.dtype);
-  dispatch(whole.dtype, [&]<class T> {
-    const T* in = whole.read<T>();
-    T* out = result.write<T>();
-    for_each_gathered(indices, whole, axis, [&](int64_t to, int64_t from) { out[to] = in[from]; });
-  });
+  require_room(result.storage->bytes());
+  const Array indices = checked_indices(kOp, index, whole.shape, axis);
+  pick(kOp, result, whole, indices, indices, axis);
   autograd::Recorder record(kOp, {&input});
-  record.save({indices});
-  return record.finish(std::move(result), [axis, before = whole.shape](autograd::Backward& pass) {
-    pass.set(0, scatter_added(to_contiguous(pass.grad()), pass.saved(0), before, axis));
-  });
+  // Indices that can change unseen would be used unchecked.
+  if (record.active()) record.save({indices.storage->pinned() ? clone(indices) : indices});
+  return record.finish(std::move(result),
+                       [axis](autograd::Backward& pass) { add_back(kOp, pass, pass.saved(0), pass.saved(0), axis); });
 }
 
 Tensor one_hot(const Tensor& input, int64_t num_classes) {
-  const Array indices = contiguous_indices("one_hot", input);
-  const auto labels = values_of(indices);
+  const Array& given = indices_of("one_hot", input);
   if (num_classes == -1) {
+    const Array distinct = to_contiguous(given.without_repeats());
+    const auto labels = values_of(distinct);
     require(!labels.empty(), "one_hot: the input is empty, so num_classes must be given");
     num_classes = std::clamp<int64_t>(std::ranges::max(labels), 0, std::numeric_limits<int64_t>::max() - 1) + 1;
   }
-  const Shape shape = join(indices.shape, {num_classes});
+  const Shape shape = join(given.shape, {num_classes});
   check_shape("one_hot", shape);
+  require_room(shape.numel() * sizeof(int64_t));
+  const Array indices = to_contiguous(given);
+  const auto labels = values_of(indices);
   for (const int64_t label : labels) {
     require(label >= 0 && label < num_classes, "one_hot: the input holds the class {}, but the {} classes are 0 to {}",
             label, num_classes, num_classes - 1);

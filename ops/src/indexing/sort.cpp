@@ -12,29 +12,49 @@
 namespace kiln {
 namespace {
 
-/// For double and int64, which hold the values of every other type.
-template <class T>
+/// Ranks each row along the last axis, reading it where it lies. `Key` is double or int64, which hold every other type.
+template <class Key>
 void rank_rows(const Array& rows, const Array& indices, bool largest) {
-  const int64_t width = rows.shape.back();
-  const int64_t k = indices.shape.back();
-  const T* in = rows.read<T>();
+  const int64_t last = rows.rank() - 1;
+  const int64_t width = rows.shape[last];
+  const int64_t k = indices.shape[last];
+  const std::byte* in = rows.read_bytes();
   auto* out = indices.write<int64_t>();
-  using Item = std::pair<T, int64_t>;
-  const auto less = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
-  const auto comes_first = [&](const Item& a, const Item& b) {
-    if (less(a.first, b.first)) return !largest;
-    return less(b.first, a.first) ? largest : a.second < b.second;
+  struct Item {
+    Key key;
+    int64_t index;
   };
+  const auto less = [](Key a, Key b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+  const auto comes_first = [&](const Item& a, const Item& b) {
+    if (less(a.key, b.key)) return !largest;
+    return less(b.key, a.key) ? largest : a.index < b.index;
+  };
+  const auto load = [&](int64_t row, int64_t first, int64_t count, Item* items) {
+    int64_t start = 0;
+    for (int64_t axis = last - 1; axis >= 0; row /= rows.shape[axis--])
+      start += row % rows.shape[axis] * rows.strides[axis];
+    dispatch(rows.dtype, [&]<class T> {
+      const T* values = reinterpret_cast<const T*>(in) + start;
+      for (int64_t i = first; i < first + count; ++i) *items++ = {static_cast<Key>(values[i * rows.strides[last]]), i};
+    });
+  };
+  // A long row comes in pieces, each of which competes with the best so far.
+  const int64_t room = std::min(width, std::max(16 * k, kGrain));
   parallel_for(indices.numel() / k, kGrain / 8 / width, [&](int64_t begin, int64_t end) {
-    std::vector<Item> items(width);
+    const Buffer memory(static_cast<size_t>(room) * sizeof(Item));
+    auto* items = memory.data<Item>();
     for (int64_t row = begin; row < end; ++row) {
-      for (int64_t i = 0; i < width; ++i) items[i] = {in[(row * width) + i], i};
-      if (k < width / 8) {
-        std::partial_sort(items.begin(), items.begin() + k, items.end(), comes_first);
-      } else {
-        std::sort(items.begin(), items.end(), comes_first);
+      for (int64_t done = 0, kept = 0; done < width; kept = k) {
+        const int64_t count = std::min(room - kept, width - done);
+        load(row, done, count, items + kept);
+        done += count;
+        if (k < width / 8) {
+          std::partial_sort(items, items + k, items + kept + count, comes_first);
+        } else {
+          std::sort(items, items + count, comes_first);
+        }
       }
-      for (int64_t i = 0; i < k; ++i) out[(row * k) + i] = items[i].second;
+      for (int64_t i = 0; i < k; ++i) out[(row * k) + i] = items[i].index;
     }
   });
 }
@@ -52,9 +72,10 @@ ValuesAndIndices first_in_order(const char* op, const Tensor& input, std::option
 
   const int64_t last = array.rank() - 1;
   const bool is_floating = is_floating_point(array.dtype);
-  const Array rows = to_contiguous(to_dtype(array, is_floating ? DType::Float64 : DType::Int64).transpose(axis, last));
+  const Array rows = array.transpose(axis, last);
   const Array ranks = Array::empty(join(rows.shape.slice(0, last), {count}), DType::Int64);
   if (ranks.numel() > 0) {
+    array.materialize();
     const profile::Span span({op, "forward", "rows"}, array.shape);
     (is_floating ? rank_rows<double> : rank_rows<int64_t>)(rows, ranks, largest);
   }

@@ -38,6 +38,7 @@ void average_tiles(pooling::RowOfTaps row, int64_t side, const float* from, floa
   const int64_t channels = row.channels;
   const int64_t length = std::ssize(*row.along) * channels;
   const Vector share = splat(row.outer.front().share / static_cast<float>(side));
+  from += row.along->front().front().offset;
   for_each_vector(channels, [&](auto lanes, int64_t c) HWY_ATTR {
     for (int64_t at = 0; at < length; at += channels) {
       Vector sum = splat(0);
@@ -55,7 +56,7 @@ void fill_tiles(pooling::RowOfTaps row, int64_t side, const float* from, float* 
   const int64_t channels = row.channels;
   const int64_t length = std::ssize(*row.along) / side * channels;
   const Vector share = splat(row.outer.front().share / static_cast<float>(side));
-  const float* source = from + row.outer.front().offset;
+  const float* source = from + row.outer.front().offset + row.along->front().front().offset;
   for_each_vector(channels, [&](auto lanes, int64_t c) HWY_ATTR {
     float* out = to + c;
     for (int64_t at = 0; at < length; at += channels) {
@@ -102,8 +103,12 @@ Array spread(const PoolGeometry& g, bool backward, const Array& source) {
 }
 
 Result forward(const PoolGeometry& g, const Array& x, bool /*for_backward*/) { return {spread(g, false, x)}; }
-Array backward(const PoolGeometry& g, const Array& dy, const Array& /*choices*/, const Array& /*x*/) {
-  return spread(g, true, dy);
+Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, const Array& x) {
+  // Adaptive pooling can make so many pixels from one that their table would outgrow them.
+  constexpr int64_t kMostWindows = 2048;
+  int64_t windows = 1;
+  for (size_t axis = 0; axis < 3; ++axis) windows *= ceil_div(g.out[axis], g.in[axis]);
+  return windows > kMostWindows ? kReference.backward(g, dy, choices, x) : spread(g, true, dy);
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ struct Tap {
 /// For each position along one axis, its taps. Over the axes, offsets and numbers add up, and shares multiply.
 using AxisTaps = std::vector<std::vector<Tap>>;
 
-/// One row of pixels. The taps of a pixel are each of `outer` combined with each of its own in `along`.
+/// One row of pixels, or a stretch of a long one. The taps of a pixel are each of `outer` combined with each of its own
+/// in `along`.
 struct RowOfTaps {
   std::span<const Tap> outer;
   const AxisTaps* along;

@@ -4,14 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "array_math.h"
-#include "indexing/axis_map.h"
 #include "kernels/arguments.h"
 #include "kernels/scan.h"
 #include "primitive.h"
+#include "recorder.h"
 #include "reference_check.h"
-#include "tensor_impl.h"
+#include "resize/axis_map.h"
 
 namespace kiln {
 namespace {
@@ -21,6 +22,8 @@ constexpr const char* kOp = "interpolate";
 auto& forward_cache = cache::SignatureCache::create(kOp, "forward");
 
 enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, Area };
+
+bool picks(Mode mode) { return mode == Mode::Nearest || mode == Mode::NearestExact; }
 
 Mode checked_mode(const InterpolateOptions& options, const Shape& shape) {
   struct Name {
@@ -87,39 +90,64 @@ double cubic_weight(double distance) {
   return d <= 1 ? ((((kA + 2) * d) - (kA + 3)) * d * d) + 1 : kA * (((((d - 5) * d) + 8) * d) - 4);
 }
 
-AxisMap map_of(const Axis& axis, Mode mode, bool align_corners) {
-  AxisMap map(axis.index, axis.in);
+void find_terms(const Axis& axis, Mode mode, bool align_corners, int64_t slice, std::span<AxisMap::Term> terms) {
   const auto inside = [&](double position) {
     return std::clamp<int64_t>(static_cast<int64_t>(position), 0, axis.in - 1);
   };
-  for (int64_t i = 0; i < axis.out; ++i) {
-    const auto at = static_cast<double>(i);
-    if (mode == Mode::Nearest || mode == Mode::NearestExact) {
-      // In float32, whose rounding decides PyTorch's ties.
-      map.pick(inside(static_cast<float>((mode == Mode::Nearest ? at : at + 0.5) * static_cast<float>(axis.step))));
-      continue;
-    }
-    double centre = align_corners
-                        ? at * static_cast<double>(axis.in - 1) / std::max(static_cast<double>(axis.out - 1), 1.0)
-                        : ((at + 0.5) * axis.step) - 0.5;
-    const bool stays = mode == Mode::Linear && axis.in == axis.out;
-    if (mode == Mode::Linear) centre = stays ? at : std::max(centre, 0.0);
-    const double left = std::floor(centre);
-    if (mode == Mode::Linear) {
-      map.add(inside(left), 1 - (centre - left));
-      // Even with a weight of 0, so that NaN and infinities spread as in PyTorch.
-      map.add(inside(stays ? left : left + 1), centre - left);
-    } else {
-      for (const double tap : {left - 1, left, left + 1, left + 2}) map.add(inside(tap), cubic_weight(centre - tap));
-    }
-    map.end_slice();
+  const auto at = static_cast<double>(slice);
+  if (picks(mode)) {
+    // In float32, whose rounding decides PyTorch's ties.
+    terms[0] = {inside(static_cast<float>((mode == Mode::Nearest ? at : at + 0.5) * static_cast<float>(axis.step))), 1};
+    return;
   }
-  return map;
+  double centre = align_corners
+                      ? at * static_cast<double>(axis.in - 1) / std::max(static_cast<double>(axis.out - 1), 1.0)
+                      : ((at + 0.5) * axis.step) - 0.5;
+  const bool stays = mode == Mode::Linear && axis.in == axis.out;
+  if (mode == Mode::Linear) centre = stays ? at : std::max(centre, 0.0);
+  const double left = std::floor(centre);
+  if (mode == Mode::Linear) {
+    terms[0] = {inside(left), 1 - (centre - left)};
+    // Even with a weight of 0, so that NaN and infinities spread as in PyTorch.
+    terms[1] = {inside(stays ? left : left + 1), centre - left};
+    return;
+  }
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const double tap = left - 1 + static_cast<double>(i);
+    terms[i] = {inside(tap), cubic_weight(centre - tap)};
+  }
+}
+
+/// In an order in which nothing in between is larger than both the input and the result.
+std::vector<AxisMap> maps_of(const std::vector<Axis>& axes, Mode mode, bool align_corners) {
+  const int64_t terms = picks(mode) ? 1 : (mode == Mode::Linear ? 2 : 4);
+  std::vector<AxisMap> maps;
+  // The last axis has the shortest runs, so it grows first and shrinks last.
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    if (picks(mode) && axis->step == 1) continue;
+    const auto rule = std::bind_front(find_terms, *axis, mode, align_corners);
+    maps.insert(axis->out < axis->in ? maps.begin() : maps.end(), {axis->index, axis->in, axis->out, terms, rule});
+  }
+  return maps;
+}
+
+void on_maps(Array x, const std::vector<AxisMap>& maps, const Array& y) {
+  if (maps.empty()) copy(y, x);
+  for (const AxisMap& map : maps) {
+    Shape shape = x.shape;
+    shape[map.axis] = map.output_size;
+    const Array next = &map == &maps.back() ? y : Array::channels_last(shape, x.dtype);
+    map.apply({kOp, "forward", "kiln"}, x, next);
+    x = next;
+  }
 }
 
 /// Where oneDNN's forward pass is PyTorch's. Its backward pass is scalar code without AVX-512, so the maps do that.
 bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool align_corners) {
-  if (!is_accelerated(x) || mode == Mode::Cubic || align_corners) return false;
+  if (!is_accelerated(x) || !x.is_channels_last() || mode == Mode::Cubic || align_corners) return false;
+  // A primitive keeps tables that are as long as the axes.
+  constexpr int64_t kLongestAxis = 16384;
+  if (std::ranges::max(axes, {}, &Axis::out).out > kLongestAxis) return false;
   if (!std::ranges::all_of(axes, &Axis::has_natural_step)) return false;
   if (mode == Mode::Linear) return all_finite(x);
   // The kinds of nearest, and their roundings, agree on powers of two.
@@ -128,18 +156,16 @@ bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool
   });
 }
 
-Array on_onednn(const Array& x, const Shape& shape, bool is_linear) {
-  Array y = Array::channels_last(shape);
+void on_onednn(const Array& x, bool is_linear, const Array& y) {
   const auto describe = [&](const auto& engine, const auto& attributes) {
     return dnnl::resampling_forward::primitive_desc(
         engine, dnnl::prop_kind::forward_inference,
         is_linear ? dnnl::algorithm::resampling_linear : dnnl::algorithm::resampling_nearest,
-        channels_last_desc(x.shape), channels_last_desc(shape), attributes);
+        channels_last_desc(x.shape), channels_last_desc(y.shape), attributes);
   };
-  cached(forward_cache, cache::Signature(x.shape, shape, is_linear), [&] {
+  cached(forward_cache, cache::Signature(x.shape, y.shape, is_linear), [&] {
     return Primitive(forward_cache, describe);
   })->run({{DNNL_ARG_SRC, x.read<float>()}, {DNNL_ARG_DST, y.write<float>()}});
-  return y;
 }
 
 }  // namespace
@@ -152,8 +178,7 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   require(given.rank() >= 3 && given.rank() <= 5,
           "interpolate: the input must be [N, C] and one to three spatial dimensions, but has shape {}", given.shape);
   const Mode mode = checked_mode(options, given.shape);
-  const bool picks = mode == Mode::Nearest || mode == Mode::NearestExact;
-  if (!picks) require_floating(kOp, given);
+  if (!picks(mode)) require_floating(kOp, given);
   const std::vector<Axis> axes = checked_axes(options, given.shape);
   Shape shape = given.shape;
   for (const Axis& axis : axes) shape[axis.index] = axis.out;
@@ -163,15 +188,20 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
     return kPools[axes.size() - 1](input, shape.slice(2, shape.size()));
   }
 
-  std::vector<AxisMap> maps;
-  // The last axis has the shortest runs, so it goes first, while an image that grows is still small.
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (!picks || axis->step != 1) maps.push_back(map_of(*axis, mode, options.align_corners));
-  }
-  const Array x = to_channels_last(given);
-  Array y = suits_onednn(x, axes, mode, options.align_corners) ? on_onednn(x, shape, mode == Mode::Linear)
-                                                               : remapped(kOp, x, maps);
-  return remap(kOp, input, std::move(maps), std::move(y));
+  Array y = Array::channels_last(shape, given.dtype);
+  require_room(y.storage->bytes());
+  // Of an input that shrinks much, most is never read.
+  constexpr int64_t kMostShrinking = 4;
+  const Array x = given.numel() / kMostShrinking <= y.numel() ? to_channels_last(given) : given;
+  std::vector<AxisMap> maps = maps_of(axes, mode, options.align_corners);
+  suits_onednn(x, axes, mode, options.align_corners) ? on_onednn(x, mode == Mode::Linear, y) : on_maps(x, maps, y);
+  return autograd::Recorder(kOp, {&input}).finish(std::move(y), [maps = std::move(maps)](autograd::Backward& pass) {
+    Array gradient = std::move(pass.grad());
+    for (auto map = maps.rbegin(); map != maps.rend(); ++map) {
+      gradient = map->backward({kOp, "backward", "kiln"}, gradient);
+    }
+    pass.set(0, std::move(gradient));
+  });
 }
 
 }  // namespace kiln

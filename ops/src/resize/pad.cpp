@@ -1,9 +1,9 @@
 #include <kiln/ops/resize.h>
 
 #include <algorithm>
+#include <span>
 
 #include "array_math.h"
-#include "indexing/axis_map.h"
 #include "kernels/arguments.h"
 #include "recorder.h"
 
@@ -22,12 +22,16 @@ struct Sides {
   int64_t kept(int64_t size) const { return size - cropped_before() + std::min<int64_t>(after, 0); }
 };
 
-Array with_constant(const Array& array, const std::vector<Sides>& all, double value) {
+/// Uninitialized, with the array's order of axes in memory.
+Array padded_like(const Array& array, const std::vector<Sides>& all) {
   Shape shape = array.shape;
   for (const Sides& sides : all) shape[sides.axis] += sides.before + sides.after;
   check_shape(kOp, shape);
-  Array result =
-      Array::strided(shape, strides_in_order(shape, axes_by_stride(array.shape, array.strides)), array.dtype);
+  return Array::strided(shape, strides_in_order(shape, axes_by_stride(array.shape, array.strides)), array.dtype);
+}
+
+Array with_constant(const Array& array, const std::vector<Sides>& all, double value) {
+  Array result = padded_like(array, all);
   Array from = array;
   Array to = result;
   for (const Sides& sides : all) {
@@ -42,7 +46,21 @@ Array with_constant(const Array& array, const std::vector<Sides>& all, double va
   return result;
 }
 
-AxisMap from_the_input(const Sides& sides, const Shape& shape, const std::string& mode) {
+/// A stretch of the result along one axis, and the stretch of the input that it is a copy of.
+struct Piece {
+  int64_t start;
+  int64_t length;
+  int64_t source;  ///< The lowest position that it reads.
+  int64_t step;    ///< 1 for a copy, -1 for a mirror image, and 0 for one element over and over.
+};
+
+/// Those before the input's own elements, among them and after them.
+struct Pieces {
+  int64_t axis;
+  std::array<Piece, 3> list;
+};
+
+Pieces from_the_input(const Sides& sides, const Shape& shape, const std::string& mode) {
   const int64_t size = shape[sides.axis];
   const int64_t kept = sides.kept(size);
   const bool reflects = mode == "reflect";
@@ -52,13 +70,45 @@ AxisMap from_the_input(const Sides& sides, const Shape& shape, const std::string
       std::max(sides.before, sides.after) <= most,
       R"(pad: mode "{}" can add at most {} on each side of dimension {} of shape {}, but the amounts are {} and {})",
       mode, most, sides.axis, shape, sides.before, sides.after);
-  AxisMap map(sides.axis, size);
   const int64_t first = sides.cropped_before();
-  for (int64_t i = -sides.before; i < size + sides.after; ++i) {
-    const int64_t nearest = std::clamp<int64_t>(i, 0, size - 1);
-    map.pick(wraps ? first + ((i - first + kept) % kept) : (reflects ? (2 * nearest) - i : nearest));
+  const int64_t before = std::max<int64_t>(sides.before, 0);
+  const int64_t after = std::max<int64_t>(sides.after, 0);
+  const int64_t step = wraps ? 1 : (reflects ? -1 : 0);
+  const Piece front{0, before, wraps ? first + kept - before : (reflects ? 1 : 0), step};
+  const Piece back{before + kept, after, wraps ? first : size - 1 - (reflects ? after : 0), step};
+  return {sides.axis, {front, Piece{before, kept, first, 1}, back}};
+}
+
+/// Cuts the result into blocks that are each one piece along every axis. `body` gets each, the block of the input that
+/// broadcasts to it, and the axes along which one is the mirror image of the other.
+void for_each_block(const Array& input, const Array& result, std::span<const Pieces> axes, const Shape& mirrored,
+                    FunctionRef<void(const Array&, const Array&, const Shape&)> body) {
+  if (axes.empty()) {
+    body(input, result, mirrored);
+    return;
   }
-  return map;
+  const int64_t axis = axes.front().axis;
+  for (const Piece& piece : axes.front().list) {
+    if (piece.length == 0) continue;
+    for_each_block(input.slice(axis, piece.source, piece.step == 0 ? 1 : piece.length),
+                   result.slice(axis, piece.start, piece.length), axes.subspan(1),
+                   piece.step < 0 ? join(mirrored, {axis}) : mirrored, body);
+  }
+}
+
+Tensor with_own_values(const Tensor& input, const std::vector<Sides>& all, const std::string& mode) {
+  const Array& x = array_of(kOp, input);
+  std::vector<Pieces> axes;
+  axes.reserve(all.size());
+  for (const Sides& sides : all) axes.push_back(from_the_input(sides, x.shape, mode));
+  Array y = padded_like(x, all);
+  for_each_block(x, y, axes, {},
+                 [](const Array& from, const Array& to, const Shape& mirrored) { copy(to, from.reversed(mirrored)); });
+  return autograd::Recorder(kOp, {&input}).finish(std::move(y), [axes](autograd::Backward& pass) {
+    for_each_block(pass.total(0), pass.grad(), axes, {}, [](const Array& to, const Array& from, const Shape& mirrored) {
+      add_into(to.expand(from.shape), from.reversed(mirrored));
+    });
+  });
 }
 
 }  // namespace
@@ -82,12 +132,7 @@ Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options)
     if (sides.before != 0 || sides.after != 0) all.push_back(sides);
   }
 
-  if (mode != "constant") {
-    std::vector<AxisMap> maps;
-    maps.reserve(all.size());
-    for (const Sides& sides : all) maps.push_back(from_the_input(sides, x.shape, mode));
-    return remap(kOp, input, std::move(maps));
-  }
+  if (mode != "constant") return with_own_values(input, all, mode);
   Array y = with_constant(x, all, options.value);
   for (Sides& sides : all) sides = {sides.axis, -sides.before, -sides.after};
   return autograd::Recorder(kOp, {&input}).finish(std::move(y), [all](autograd::Backward& pass) {

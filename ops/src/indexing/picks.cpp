@@ -1,0 +1,49 @@
+#include "indexing/picks.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "parallel.h"
+
+namespace kiln {
+
+void for_each_pick(const Array& part, const Array& whole, const Array& choices, int64_t axis,
+                   FunctionRef<void(const Run&)> body) {
+  if (part.numel() == 0) return;
+  Array front = whole.as_strided(part.shape, whole.strides, 0);
+  front.strides[axis] = 0;
+  for_each_long_run(std::array<const Array*, 3>{&part, &front, &choices}, body);
+}
+
+void for_each_pick_in_turn(const Array& part, const Array& whole, const Array& choices, int64_t axis,
+                           FunctionRef<void(const Run&)> body) {
+  if (part.numel() == 0) return;
+  // Threads share out the other axis that has room for the most of them, each with a cache line to itself.
+  constexpr int64_t kLine = 16;
+  int64_t shared = axis;
+  int64_t most = 1;
+  for (int64_t other = 0; other < part.rank(); ++other) {
+    if (other == axis || whole.strides[other] == 0) continue;
+    const int64_t room = part.shape[other] / ceil_div(kLine, whole.strides[other]);
+    if (room > most) std::tie(shared, most) = std::pair(other, room);
+  }
+  const Array all_choices = choices.expand(part.shape);
+  const int64_t size = part.shape[shared];
+  const std::array steps{part.strides[shared], whole.strides[shared], all_choices.strides[shared]};
+  parallel_for(size, std::max(size / most, kGrain / (part.numel() / size)), [&](int64_t begin, int64_t end) {
+    const SerialScope serial;
+    const auto own = [&](const Array& array) { return array.slice(shared, begin, end - begin); };
+    for_each_pick(own(part), whole, own(all_choices), axis, [&](Run run) {
+      for (size_t k = 0; k < steps.size(); ++k) run.start[k] += begin * steps[k];
+      body(run);
+    });
+  });
+}
+
+Array choices_along(const Array& part, int64_t axis) {
+  Array choices{.shape = part.shape, .strides = Shape::filled(part.rank(), 0)};
+  choices.strides[axis] = 1;
+  return choices;
+}
+
+}  // namespace kiln
