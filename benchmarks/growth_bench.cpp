@@ -74,6 +74,17 @@ void long_flip(int64_t scale) { sum(flip(signal(scale), 2)).backward(); }
 void long_resize(int64_t scale) { sum(interpolate(signal(scale), {.scale_factor = 1.5, .mode = "linear"})).backward(); }
 void long_pooling(int64_t scale) { sum(adaptive_avg_pool1d(signal(scale), 700001 * scale)).backward(); }
 
+void parameter_groups(int64_t scale) {
+  optim::SGD optimizer({ones({4}, kLearned)}, {.lr = 0.1});
+  for (int64_t i = 0; i < 2000 * scale; ++i) optimizer.add_param_group({ones({4}, kLearned)});
+}
+
+void deep_model(int64_t scale) {
+  nn::Sequential model;
+  for (int64_t i = 0; i < 2000 * scale; ++i) model.push_back(nn::Linear(2, 2));
+  model.load_state_dict(model.state_dict());
+}
+
 struct Job {
   const char* name;
   void (*run)(int64_t scale);
@@ -91,7 +102,9 @@ constexpr std::array kJobs{Job{"growing tensors", growing_tensors},
                            Job{"long pad", long_pad},
                            Job{"long flip", long_flip},
                            Job{"long resize", long_resize},
-                           Job{"long pooling", long_pooling}};
+                           Job{"long pooling", long_pooling},
+                           Job{"parameter groups", parameter_groups},
+                           Job{"deep model", deep_model}};
 
 struct Cost {
   double milliseconds;

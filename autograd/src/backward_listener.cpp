@@ -1,10 +1,12 @@
 #include "backward_listener.h"
 
+#include "fork_and_exit.h"
+
 namespace kiln::autograd {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
+  process::Mutex mutex;
   std::vector<BackwardListener*> listeners;
 };
 

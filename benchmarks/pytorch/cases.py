@@ -340,7 +340,12 @@ def extremes(rounds: int) -> Iterator[Case]:
         spoiled.view(-1)[random.randrange(first.numel())] = NAN if "is_causal" in case.attrs else pick(NAN, INF, -INF)
         yield Case("", case.op, {**case.inputs, name: spoiled}, case.attrs)
         if pick(False, True):
-            batched = {key: value[:0] for key, value in case.inputs.items() if value.shape[0] == first.shape[0]}
+            unbatched = ("attn_mask", "src_mask")  # Their first size may be that of the batch by chance.
+            batched = {
+                key: value[:0]
+                for key, value in case.inputs.items()
+                if value.shape[0] == first.shape[0] and not (key in unbatched and value.dim() == 2)
+            }
             yield Case("", case.op, case.inputs | batched, case.attrs)
 
 

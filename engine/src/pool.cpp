@@ -15,6 +15,7 @@
 
 #include "buffer.h"
 #include "environment.h"
+#include "fork_and_exit.h"
 #include "guard_zones.h"
 #include "require.h"
 
@@ -189,7 +190,7 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  process::Mutex mutex_;
   size_t page_ = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   size_t limit_ =
       static_cast<size_t>(environment::integer("KILN_POOL_MB", 0, int64_t{1} << 40).value_or(kDefaultLimitMb)) *

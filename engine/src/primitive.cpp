@@ -89,8 +89,7 @@ dnnl::memory::desc Primitive::desc(int argument) const {
   return {copy};
 }
 
-void Primitive::run(std::initializer_list<Argument> arguments) const {
-  constexpr size_t kMostArguments = 12;
+void Primitive::run(std::span<const Argument> arguments) const {
   // Not kept for the thread, whose last destructors may still compute.
   const dnnl::stream stream(cpu_engine());
   const profile::Span span({owner_->op(), owner_->direction(), kernel_}, shape_, flops_);

@@ -4,6 +4,7 @@
 
 #include <initializer_list>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <span>
 
 #include "layout.h"
 #include "parallel.h"
@@ -15,6 +16,8 @@ namespace kiln {
 /// scratchpad, so threads may run one at the same time.
 class Primitive {
  public:
+  static constexpr size_t kMostArguments = 12;  ///< With the scratchpad.
+
   /// Builds the descriptor from the engine and attributes that every primitive must use.
   using Describe = FunctionRef<dnnl::primitive_desc_base(const dnnl::engine&, const dnnl::primitive_attr&)>;
 
@@ -30,7 +33,8 @@ class Primitive {
   /// oneDNN's name for the implementation that it chose.
   const char* kernel() const { return kernel_; }
   dnnl::memory::desc desc(int argument) const;
-  void run(std::initializer_list<Argument> arguments) const;
+  void run(std::span<const Argument> arguments) const;
+  void run(std::initializer_list<Argument> arguments) const { run(std::span(arguments)); }
 
  private:
   void create(Describe describe);

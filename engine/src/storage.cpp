@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "fork_and_exit.h"
 #include "layout.h"
 #include "pending.h"
 
@@ -41,7 +42,7 @@ class LentMemory {
     std::weak_ptr<Storage> storage;
   };
 
-  std::mutex mutex_;
+  process::Mutex mutex_;
   std::map<const std::byte*, Loan> by_end_;
 };
 

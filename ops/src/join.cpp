@@ -5,8 +5,11 @@
 #include <cstring>
 
 #include "array_math.h"
+#include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "math/promotion.h"
 #include "parallel.h"
+#include "primitive.h"
 #include "profile.h"
 #include "recorder.h"
 
@@ -15,6 +18,8 @@ namespace {
 
 using autograd::Backward;
 using autograd::Recorder;
+
+auto& concat_cache = cache::SignatureCache::create("cat", "forward");
 
 /// As in PyTorch, a tensor of shape [0] joins any other, so that a loop can start from one.
 bool is_placeholder(const Array& array) { return array.shape == Shape{0}; }
@@ -50,6 +55,30 @@ bool copy_rows(const Array& result, const std::vector<Array>& parts, int64_t axi
       }
     }
   });
+  return true;
+}
+
+/// False unless oneDNN is asked for, and the parts are few and lie in memory as the result does.
+bool join_on_onednn(const Array& result, const std::vector<Array>& parts, int64_t axis) {
+  if (!prefers_onednn() || !is_accelerated(result) || parts.size() + 2 > Primitive::kMostArguments) return false;
+  const Shape order = axes_by_stride(result.shape, result.strides);
+  const int64_t rows = result.permute(order).shape.slice(0, std::ranges::find(order, axis) - order.begin()).numel();
+  std::vector<int64_t> widths;
+  std::vector<Primitive::Argument> arguments{{DNNL_ARG_DST, result.write<float>()}};
+  for (const Array& part : parts) {
+    if (!is_accelerated(part) || !part.has_strides(strides_in_order(part.shape, order))) return false;
+    arguments.push_back({DNNL_ARG_MULTIPLE_SRC + static_cast<int>(widths.size()), part.read<float>()});
+    widths.push_back(part.numel() / rows);
+  }
+  const auto describe = [&](const auto& engine, const auto& attributes) {
+    std::vector<dnnl::memory::desc> sources;
+    sources.reserve(widths.size());
+    for (const int64_t width : widths) sources.push_back(contiguous_desc({rows, width}));
+    return dnnl::concat::primitive_desc(engine, contiguous_desc({rows, result.numel() / rows}), 1, sources, attributes);
+  };
+  cached(concat_cache, std::move(cache::Signature(rows).add(widths)), [&] {
+    return Primitive(concat_cache, describe);
+  })->run(arguments);
   return true;
 }
 
@@ -97,7 +126,7 @@ Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
 
   const Array result = std::ranges::any_of(parts, has_channels_innermost) ? Array::channels_last(shape, dtype)
                                                                           : Array::empty(shape, dtype);
-  if (result.numel() > 0 && !copy_rows(result, parts, axis)) {
+  if (result.numel() > 0 && !join_on_onednn(result, parts, axis) && !copy_rows(result, parts, axis)) {
     for (size_t i = 0; i < parts.size(); ++i) copy(result.slice(axis, starts[i], parts[i].shape[axis]), parts[i]);
   }
   return Recorder("cat", tensors).finish(result, [axis, starts, positions](Backward& pass) {

@@ -3,6 +3,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "primitive.h"
 #include "recorder.h"
@@ -80,7 +81,7 @@ Tensor prelu(const Tensor& input, const Tensor& weight) {
   require(w.rank() <= 1 && (w.numel() == 1 || w.numel() == channels),
           "prelu: weight must hold one slope, or one for each channel, but has shape {} for an input of shape {}",
           w.shape, given.shape);
-  if (is_accelerated(given) && channels >= kFewestChannels) {
+  if (is_accelerated(given) && (channels >= kFewestChannels || (prefers_onednn() && given.rank() >= 2))) {
     const Array x = to_channels_last(given);
     const Array slopes = to_contiguous(w.expand({channels}));
     // oneDNN would hide NaN.

@@ -22,7 +22,7 @@ class EmptyCaches : public ::testing::Test {
     cache::set_bypass({});
     set_num_threads(threads_);
     set_fusion_enabled(fusion_);
-    set_onednn_enabled(onednn_);
+    set_kernels(kernels_);
     set_winograd_enabled(winograd_);
   }
 
@@ -30,7 +30,7 @@ class EmptyCaches : public ::testing::Test {
   int64_t limit_ = cache::limit();
   int threads_ = get_num_threads();
   bool fusion_ = fusion_enabled();
-  bool onednn_ = onednn_enabled();
+  Kernels kernels_ = get_kernels();
   bool winograd_ = winograd_enabled();
 };
 

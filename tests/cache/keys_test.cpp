@@ -6,7 +6,6 @@
 #include <sstream>
 
 #include "fixture.h"
-#include "simd.h"
 
 namespace kiln {
 namespace {
@@ -129,6 +128,23 @@ Tensor layer_normalization(Call& c) {
   return layer_norm(x, c.size.back(), weight, c.optional_bias(c.size.back()), {c.alpha});
 }
 
+Tensor group_normalization(Call& c) {
+  const Tensor x = c.input();
+  const Tensor weight = c.optional_bias(c.channels);
+  return group_norm(x, 2 * c.groups, weight, c.optional_bias(c.channels), {c.alpha});
+}
+
+Tensor arithmetic(Call& c) {
+  const Tensor x = c.input();
+  return c.other_kind ? x * c.input() : x - abs(c.input());
+}
+
+Tensor joined(Call& c) {
+  const Tensor x = c.input();
+  const Tensor twice = cat({c.input(), x}, c.dim);
+  return c.other_kind ? cat({x, twice}, c.dim) : cat({twice, x}, c.dim);
+}
+
 Tensor resized(Call& c) {
   return interpolate(c.input(), {.size = c.kernel, .mode = c.other_kind ? "nearest-exact" : "bilinear"});
 }
@@ -211,6 +227,9 @@ std::vector<Row> rows() {
       {"prelu", learned_slope, {.size = {5, 6}}, "kind"},
       {"matmul", product, {.size = {16}}, "outputs weight_layout kind"},
       {"layer_norm", layer_normalization, {.size = {5, 6}}, "bias alpha kind"},
+      {"group_norm", group_normalization, {.size = {5, 6}}, "groups bias alpha"},
+      {"arithmetic", arithmetic, {.size = {5, 6}}, "kind"},
+      {"cat", joined, {.size = {5, 6}}, "dim kind"},
       {"interpolate", resized, {.size = {5, 6}, .kernel = {10, 12}}, "kernel kind"},
       {"batch_norm", normalization, {.size = {5, 6}}, "bias training alpha"},
       {"local_response_norm", response, {.size = {5, 6}}, "window alpha beta k"},
@@ -281,7 +300,8 @@ bool is_close(const Tensor& actual, const Tensor& expected) {
   return allclose(actual, expected, {.rtol = 0, .atol = (1e-4 * largest) + 1e-5});
 }
 
-void check(const Row& row) {
+void check(const Row& row, Kernels kernels) {
+  set_kernels(kernels);
   const auto all = variants(row);
   // Each variant meets the primitives of all before it.
   cache::clear();
@@ -289,9 +309,9 @@ void check(const Row& row) {
   warm.reserve(all.size());
   for (const auto& [name, arguments] : all) warm.push_back(results(row, arguments));
   for (size_t v = 0; v < all.size(); ++v) {
-    set_onednn_enabled(false);
+    set_kernels(Kernels::Reference);
     const std::vector<Tensor> expected = results(row, all[v].second);
-    set_onednn_enabled(true);
+    set_kernels(kernels);
     for (size_t i = 0; i < expected.size(); ++i) {
       EXPECT_TRUE(is_close(warm[v][i], expected[i])) << row.name << ", " << all[v].first << ", tensor " << i;
     }
@@ -301,19 +321,14 @@ void check(const Row& row) {
 using Keys = EmptyCaches;
 
 TEST_F(Keys, HoldEveryAttribute) {
-  set_onednn_enabled(true);
   // Kiln's own kernels have no keys, and take many of these calls unless they are turned off.
-  for (const bool own_kernels : {true, false}) {
-    SCOPED_TRACE(own_kernels ? "own kernels and fusion" : "oneDNN alone");
-    set_fusion_enabled(own_kernels);
-    set_winograd_enabled(own_kernels);
-    for (const Row& row : rows()) check(row);
+  for (const Kernels kernels : {Kernels::OneDnn, Kernels::Auto}) {
+    SCOPED_TRACE(kernels == Kernels::Auto ? "own kernels and fusion" : "oneDNN alone");
+    for (const Row& row : rows()) check(row, kernels);
   }
-  // A new cache needs a row. oneDNN's LRN and softmax backward run only on AVX-512.
+  // A new cache needs a row.
   for (const cache::Stats& stats : cache::stats()) {
-    const bool needs_avx512 = stats.op == "lrn" || (stats.op == "softmax" && stats.direction == "backward");
-    const bool exempt = stats.op == "numbers" || stats.op == "others" || (needs_avx512 && !onednn_has_avx512());
-    EXPECT_TRUE(exempt || stats.hits > 0) << stats.op << " " << stats.direction;
+    EXPECT_TRUE(stats.op == "numbers" || stats.op == "others" || stats.hits > 0) << stats.op << " " << stats.direction;
   }
   EXPECT_EQ(cache::total().evictions, 0);
 }

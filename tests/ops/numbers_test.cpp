@@ -31,6 +31,7 @@ TEST(Numbers, AreNotStoredUnlessTheyFit) {
     EXPECT_ERROR(message, full_like(x, number));
     EXPECT_ERROR(message, masked_fill(x, mask, number));
     EXPECT_ERROR(message, where(mask, number, x));
+    EXPECT_ERROR(message, pad(x, {1, 0}, {.value = number.as<double>()}));
     EXPECT_ERROR(message, where(mask, x, number));
     EXPECT_ERROR(message, clamp_(x, number, number));
     EXPECT_ERROR(message, linspace(0, number.as<double>(), 3, {.dtype = dtype}));

@@ -2,6 +2,7 @@
 #include <kiln/ops.h>
 #include <kiln/random.h>
 
+#include <kiln/image.h>
 #include <set>
 
 #include "expect_error.h"
@@ -108,6 +109,13 @@ TEST(Transforms, FlipAndErase) {
             (Outcomes{{0, 0, 3, 4, 5, 6}, {1, 0, 0, 4, 5, 6}, {1, 2, 3, 0, 0, 6}, {1, 2, 3, 4, 0, 0}}));
   EXPECT_EQ(outcomes(RandomErasing({.p = 0}), image).size(), 1);
   EXPECT_ERROR("p must be from 0 to 1, but is 50", RandomHorizontalFlip(50));
+}
+
+TEST(Transforms, RefuseAFillThatTheImageCannotHold) {
+  const Tensor image = counting({1, 2, 3});
+  EXPECT_ERROR("RandomCrop: 256 does not fit in uint8", RandomCrop(2, {.padding = 1, .fill = 256})(image));
+  EXPECT_ERROR("RandomErasing: 300 does not fit in uint8", RandomErasing({.value = 300})(image));
+  EXPECT_ERROR("make_grid: 256 does not fit in uint8", make_grid(stack({image, image}), {.pad_value = 256}));
 }
 
 TEST(Transforms, DependOnTheLoadersSeedAlone) {

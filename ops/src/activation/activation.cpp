@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "activation/reference.h"
 #include "activation/vector.h"
 #include "dispatch.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "primitive.h"
 #include "profile.h"
@@ -30,6 +32,31 @@ constexpr float kLargestTame = 1e9F;
 /// oneDNN's exponential drops to 0 where float32 still has room.
 float largest_tame_input(const Activation& activation) {
   return activation.kind == Kind::Sigmoid || activation.kind == Kind::Silu ? 86 : kLargestTame;
+}
+
+/// The inputs on which oneDNN's primitives, forward and backward, have the relative precision of PyTorch's kernels.
+struct PreciseRange {
+  double low;
+  double high = kLargestTame;
+};
+
+// These lose their digits where the result is near 0, and softplus even its sign.
+std::optional<PreciseRange> limited_range_of(const Activation& activation) {
+  switch (activation.kind) {
+    case Kind::Elu:
+      return PreciseRange{0};
+    case Kind::GeluTanh:
+    case Kind::Mish:
+      return PreciseRange{-0.25, 20};
+    case Kind::Softplus:
+      if (!(activation.alpha > 0)) return PreciseRange{1, 0};
+      return PreciseRange{0, std::min(activation.beta, 20.0) / activation.alpha};
+    case Kind::Hardswish:
+    case Kind::Hardsigmoid:
+      return PreciseRange{-1};
+    default:
+      return std::nullopt;
+  }
 }
 
 struct Eltwise {
@@ -102,10 +129,34 @@ void backward_piece(const Activation& activation, const float* saved, const floa
   })->run({{saved_as, saved}, {DNNL_ARG_DIFF_DST, dy}, {DNNL_ARG_DIFF_SRC, dx}});
 }
 
-/// Calls `piece(inputs, out, length)` with lengths that primitives exist for, and `wild` for values that they mistreat.
+/// Runs `piece`, and puts the results of `wild` in the places whose input lies outside `range`.
+template <size_t Inputs, class Piece, class Wild>
+void within(PreciseRange range, std::array<const float*, Inputs> inputs, float* out, int64_t count, const Piece& piece,
+            const Wild& wild) {
+  const Buffer scratch = Buffer::floats((Inputs + 1) * count);
+  auto* mended = scratch.data<float>();
+  std::vector<int64_t> places;
+  for (int64_t i = 0; i < count; ++i) {
+    if (inputs[0][i] <= range.low || inputs[0][i] >= range.high) places.push_back(i);
+  }
+  auto gathered = inputs;
+  for (size_t k = 0; k < Inputs; ++k) {
+    gathered[k] = mended + ((k + 1) * count);
+    std::ranges::transform(places, mended + ((k + 1) * count), [&](int64_t i) { return inputs[k][i]; });
+  }
+  wild(gathered, mended, std::ssize(places));
+  piece(inputs, out, count);
+  for (const int64_t place : places) out[place] = *mended++;
+}
+
+/// Calls `primitive(inputs, out, length)` with lengths that primitives exist for, and `wild` for values that they
+/// mistreat.
 template <size_t Inputs, class Piece, class Wild>
 void in_pieces(const Activation& activation, std::array<const float*, Inputs> inputs, float* out, int64_t count,
-               const Piece& piece, const Wild& wild) {
+               const Piece& primitive, const Wild& wild) {
+  const auto piece = [&, range = limited_range_of(activation)](auto from, float* to, int64_t length) {
+    range ? within(*range, from, to, length, primitive, wild) : primitive(from, to, length);
+  };
   parallel_for(ceil_div(count, kLargestPiece), 1, [&](int64_t begin, int64_t end) {
     const SerialScope serial;
     const int64_t last = std::min(count, end * kLargestPiece);
@@ -132,7 +183,7 @@ void in_pieces(const Activation& activation, std::array<const float*, Inputs> in
 
 const char* kernel_name(const Activation& activation, const Array& array) {
   if (!is_accelerated(array)) return "eigen";
-  return activation.prefers_onednn() ? "eltwise" : "kiln:vector";
+  return activation.runs_on_onednn() ? "eltwise" : "kiln:vector";
 }
 
 }  // namespace
@@ -148,17 +199,11 @@ bool Activation::saves_output() const {
 }
 
 bool Activation::has_vector_kernel() const {
-  return !is_precise_on_onednn() || kind == Kind::Silu || kind == Kind::Sigmoid || kind == Kind::Tanh;
-}
-
-// These lose their digits where the result is near 0, and softplus even its sign.
-bool Activation::is_precise_on_onednn() const {
-  return kind != Kind::Elu && kind != Kind::GeluTanh && kind != Kind::Mish && kind != Kind::Softplus &&
-         kind != Kind::Hardswish && kind != Kind::Hardsigmoid;
+  return limited_range_of(*this) || kind == Kind::Silu || kind == Kind::Sigmoid || kind == Kind::Tanh;
 }
 
 // Our tanh is more than twice as fast.
-bool Activation::prefers_onednn() const { return is_precise_on_onednn() && kind != Kind::Tanh; }
+bool Activation::runs_on_onednn() const { return prefers_onednn() || (!limited_range_of(*this) && kind != Kind::Tanh); }
 
 bool Activation::is_post_op() const { return kind == Kind::Relu || kind == Kind::Gelu || kind == Kind::Tanh; }
 
@@ -185,7 +230,7 @@ void activate(const Activation& activation, const Array& x, const Array& y) {
   const auto own = activation.has_vector_kernel() ? vector_activate : reference::activate<float>;
   const auto* input = x.read<float>();
   auto* result = y.write<float>();
-  if (!activation.prefers_onednn()) {
+  if (!activation.runs_on_onednn()) {
     parallel_for(x.numel(), kGrain / 2,
                  [&](int64_t begin, int64_t end) { own(activation, input + begin, result + begin, end - begin); });
     return;
@@ -209,7 +254,7 @@ void activate_backward(const Activation& activation, const Array& saved, const A
   const auto own = activation.has_vector_kernel() ? vector_activate_backward : reference::activate_backward<float>;
   const std::array inputs{saved.read<float>(), dy.read<float>()};
   auto* result = dx.write<float>();
-  if (!activation.prefers_onednn()) {
+  if (!activation.runs_on_onednn()) {
     parallel_for(dy.numel(), kGrain, [&](int64_t begin, int64_t end) {
       own(activation, inputs[0] + begin, inputs[1] + begin, result + begin, end - begin);
     });

@@ -49,10 +49,8 @@ struct Activation {
   /// Whether backward works from the output. The others need the input.
   bool saves_output() const;
   bool has_vector_kernel() const;
-  /// Whether oneDNN's primitives have the relative precision of PyTorch's kernels.
-  bool is_precise_on_onednn() const;
-  /// Whether float32 runs on those primitives. If not, it runs on the vector kernel.
-  bool prefers_onednn() const;
+  /// Whether float32 runs on oneDNN's primitives. If not, it runs on the vector kernel.
+  bool runs_on_onednn() const;
   /// Whether oneDNN has it as a post-op that is as precise, and treats NaN as PyTorch does.
   bool is_post_op() const;
   void append_to(dnnl::post_ops& post_ops) const;

@@ -13,6 +13,7 @@
 #include "attention/fused.h"
 #include "attention/weights.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "recorder.h"
 #include "reference_check.h"
 
@@ -112,7 +113,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
             "{}: attn_mask of shape {} does not broadcast to the scores' shape {}", kOp, mask.shape, scores);
   }
   const bool learns_mask = mask.defined() && options.attn_mask.requires_grad() && is_grad_enabled();
-  if (is_accelerated(q) && is_accelerated(k) && is_accelerated(v) && !learns_mask) {
+  if (is_accelerated(q) && is_accelerated(k) && is_accelerated(v) && !learns_mask && !prefers_onednn()) {
     return fused(batch, scores, query, key, value, options);
   }
   return matmul(attention_weights(query.expand(join(batch, matrix_shape(q))), key, options), value);

@@ -39,7 +39,7 @@ extern const Kernel kThin;
 /// 3x3 or 5x5, with stride 1, less padding than kernel, and groups whose channels fill whole vectors.
 extern const Kernel kWinograd;
 
-/// Depends on nothing but the geometry, the settings and the CPU's vector width, so it is the same from run to run.
+/// Depends on the geometry, the settings and the CPU. Winograd itself hands an input with an outlier to oneDNN.
 const Kernel& choose(const ConvGeometry& geometry, const Array& x);
 
 }  // namespace kiln::conv

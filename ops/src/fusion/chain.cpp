@@ -7,6 +7,7 @@
 #include "array_math.h"
 #include "fusion/residual.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "pending.h"
 
 namespace kiln::fusion {
@@ -154,7 +155,7 @@ bool resolves_its_values(const Array& codes) {
 
 }  // namespace
 
-bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input); }
+bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input) && !prefers_onednn(); }
 
 Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin) {
   check_shape("tensor", shape);

@@ -67,7 +67,7 @@ void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels) con
   const int64_t first = first_pixel * channels_;
   if (step_)
     (*step_)(x_ + first, residual_ == nullptr ? nullptr : residual_ + first, data_ + first, pixels * channels_);
-  if (!epilogue_.activation.prefers_onednn())
+  if (!epilogue_.activation.runs_on_onednn())
     vector_activate(epilogue_.activation, data_ + first, data_ + first, pixels * channels_);
   if (epilogue_.moments != nullptr) epilogue_.moments->add(part, x_ + first, pixels * channels_);
   if (watcher_) watcher_->written(part, first, pixels * channels_);
@@ -88,7 +88,7 @@ void PixelWriter::all_written() const {
 
 Array PixelWriter::finish() && {
   const Activation& activation = epilogue_.activation;
-  const bool done = activation.is_none() || activation.is_clamp() || !activation.prefers_onednn();
+  const bool done = activation.is_none() || activation.is_clamp() || !activation.runs_on_onednn();
   if (!done) activate(activation, result_, result_);
   if (const auto watcher = std::move(watcher_)) watcher->finished();
   return std::move(result_);

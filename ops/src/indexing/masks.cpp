@@ -9,11 +9,11 @@
 namespace kiln {
 namespace {
 
-/// For each element of the last two dimensions, the diagonal that it lies on.
-Tensor diagonals(const char* op, const Tensor& input) {
+/// For each row of the last two dimensions, the column where it meets the diagonal.
+Tensor diagonal_columns(const char* op, const Tensor& input, int64_t diagonal) {
   const Shape& shape = array_of(op, input).shape;
   require(shape.size() >= 2, "{}: the input must have at least 2 dimensions, but has shape {}", op, shape);
-  return arange(input.size(-1)) - arange(input.size(-2)).unsqueeze(1);
+  return arange(input.size(-2)).unsqueeze(1) + std::clamp(diagonal, -input.size(-2), input.size(-1));
 }
 
 }  // namespace
@@ -29,12 +29,14 @@ Tensor masked_fill(Tensor input, const Tensor& mask, Scalar value) {
 }
 
 Tensor tril(Tensor input, int64_t diagonal) {
-  const Tensor above = diagonals("tril", input) > diagonal;
+  const Tensor columns = diagonal_columns("tril", input, diagonal);
+  const Tensor above = arange(input.size(-1)) > columns;
   return masked_fill(std::move(input), above, 0);
 }
 
 Tensor triu(Tensor input, int64_t diagonal) {
-  const Tensor below = diagonals("triu", input) < diagonal;
+  const Tensor columns = diagonal_columns("triu", input, diagonal);
+  const Tensor below = arange(input.size(-1)) < columns;
   return masked_fill(std::move(input), below, 0);
 }
 

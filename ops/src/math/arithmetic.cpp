@@ -56,14 +56,22 @@ constexpr auto kUnlessLess = [](auto g, auto a, auto b) { return a < b ? 0 : g *
 constexpr auto kUnlessGreater = [](auto g, auto a, auto b) { return kUnlessLess(g, b, a); };
 constexpr unsigned kBoth = kFirst | kSecond;
 
-constexpr Formula kAdd{.value = loops<2>([](auto a, auto b) { return wide(a) + wide(b); }), .is_residual_sum = true};
-constexpr Formula kSub{
-    Domain::Numbers, loops<2>([](auto a, auto b) { return wide(a) - wide(b); }), {Derivative(), derivative(kNegated)}};
-constexpr Formula kMul{Domain::All, loops<2>(kTimes), {derivative<kSecond>(kTimes), derivative<kFirst>(kTimes)}};
+constexpr Formula kAdd{.value = loops<2>([](auto a, auto b) { return wide(a) + wide(b); }),
+                       .on_onednn = dnnl_binary_add,
+                       .is_residual_sum = true};
+constexpr Formula kSub{Domain::Numbers,
+                       loops<2>([](auto a, auto b) { return wide(a) - wide(b); }),
+                       {Derivative(), derivative(kNegated)},
+                       {},
+                       dnnl_binary_sub};
+constexpr Formula kMul{
+    Domain::All, loops<2>(kTimes), {derivative<kSecond>(kTimes), derivative<kFirst>(kTimes)}, {}, dnnl_binary_mul};
 constexpr Formula kDiv{
     Domain::Floating,
     float_loops<2>(kOver),
-    {derivative<kSecond>(kOver), derivative<kBoth>([](auto g, auto a, auto b) { return -g * (a / b / b); })}};
+    {derivative<kSecond>(kOver), derivative<kBoth>([](auto g, auto a, auto b) { return -g * (a / b / b); })},
+    {},
+    dnnl_binary_div};
 constexpr Formula kPow{
     Domain::All,
     loops<2>([](auto a, auto b) { return power(a, b); }),
@@ -92,14 +100,18 @@ constexpr Formula kNeg{Domain::Numbers, loops<1>(kNegated), {derivative(kNegated
 constexpr Formula kAbs{
     Domain::Numbers,
     loops<1>([](auto a) { return std::signbit(a) ? -wide(a) : wide(a); }),
-    {derivative<kFirst>([](auto g, auto a) { return g * ((a > 0 ? 1.0F : 0) - (a < 0 ? 1.0F : 0)); })}};
+    {derivative<kFirst>([](auto g, auto a) { return g * ((a > 0 ? 1.0F : 0) - (a < 0 ? 1.0F : 0)); })},
+    {},
+    dnnl_eltwise_abs};
 constexpr Formula kExp{
     Domain::Floating, vectorized<vector_exp>([](auto a) { return std::exp(a); }), {derivative<kResult>(kTimes)}};
 constexpr Formula kLog{
     Domain::Floating, vectorized<vector_log>([](auto a) { return std::log(a); }), {derivative<kFirst>(kOver)}};
 constexpr Formula kSqrt{Domain::Floating,
                         float_loops<1>([](auto a) { return std::sqrt(a); }),
-                        {derivative<kResult>([](auto g, auto root) { return g / (2 * root); })}};
+                        {derivative<kResult>([](auto g, auto root) { return g / (2 * root); })},
+                        {},
+                        dnnl_eltwise_sqrt};
 
 constexpr Formula kClampBelow{Domain::All,
                               loops<2>(kLarger),

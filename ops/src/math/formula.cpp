@@ -2,6 +2,8 @@
 
 #include "array_math.h"
 #include "fusion/residual.h"
+#include "kernels/arguments.h"
+#include "math/onednn.h"
 #include "math/promotion.h"
 #include "numbers.h"
 #include "recorder.h"
@@ -120,9 +122,12 @@ Tensor Terms::apply(const char* op, const Formula& formula) && {
   const bool saves_result = save_operands(record, formula, arrays);
 
   Array result = may_fuse(formula, arrays[0], arrays[1]) ? fusion::defer_add(arrays[0], arrays[1]) : Array();
-  if (!result.defined()) {
-    result = pointwise({op, "forward", "pointwise"}, formula.value, dtype, shape, std::span(arrays).first(count_));
+  const auto inputs = std::span(arrays).first(count_);
+  if (!result.defined() && suits_onednn(formula.on_onednn, inputs)) {
+    result = reuse(inputs[0]);
+    arithmetic_on_onednn(formula.on_onednn, result, inputs);
   }
+  if (!result.defined()) result = pointwise({op, "forward", "pointwise"}, formula.value, dtype, shape, inputs);
   if (saves_result) record.save({result});
   return record.finish(std::move(result), [op, &formula](Backward& pass) { differentiate(op, formula, pass); });
 }
@@ -145,7 +150,9 @@ Tensor Terms::apply_in_place(const char* op, const Formula& formula) && {
     const bool saves_result = save_operands(record, formula, arrays, target);
     const profile::Label label{op, "forward", "pointwise"};
     const auto inputs = std::span(arrays).first(count_);
-    if (dtype == target.dtype) {
+    if (suits_onednn(formula.on_onednn, inputs)) {
+      arithmetic_on_onednn(formula.on_onednn, target, inputs);
+    } else if (dtype == target.dtype) {
       for (Array& input : inputs) input = to_dtype(input, dtype);
       run_pointwise(label, formula.value[dtype], target, inputs);
     } else {

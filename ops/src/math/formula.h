@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/ops/arithmetic.h>
+#include <oneapi/dnnl/dnnl_types.h>
 
 #include <bit>
 #include <initializer_list>
@@ -50,7 +51,8 @@ struct Formula {
   Loops value;
   std::array<Derivative, kMostTerms> derivatives;
   std::array<Role, kMostTerms> roles{};
-  bool is_residual_sum = false;  ///< Fusion may take it over.
+  dnnl_alg_kind_t on_onednn = dnnl_alg_kind_undef;  ///< The primitive that gives the same values, if there is one.
+  bool is_residual_sum = false;                     ///< Fusion may take it over.
 };
 
 /// The operands of one call. The call gives them up, so that it may reuse their memory.

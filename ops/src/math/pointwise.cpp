@@ -84,7 +84,7 @@ Array pointwise(const profile::Label& label, const Loops& loops, DType dtype, co
                 std::span<Array> inputs) {
   for (Array& input : inputs) {
     input.materialize();
-    if (input.dtype != dtype) input = to_dtype(input, dtype);
+    if (input.dtype != dtype) input = to_dtype(input.without_repeats(), dtype).expand(input.shape);
   }
   Array result = result_for(inputs, shape, loops.gives_bool ? DType::Bool : dtype);
   run_pointwise(label, loops[dtype], result, inputs);

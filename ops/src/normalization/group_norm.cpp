@@ -9,6 +9,8 @@
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/channelwise.h"
+#include "kernels/choice.h"
+#include "normalization/onednn.h"
 #include "normalization/reference.h"
 #include "parallel.h"
 #include "profile.h"
@@ -157,7 +159,9 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   require_per_channel(kOp, x, "bias", optional_array(bias), channels);
   const Problem p{x.shape[0], channels, channels / num_groups, x.shape.slice(1, x.rank()).numel(), options.eps};
   if (is_accelerated(x)) {
-    if (Tensor y = accelerated(p, input, weight, bias); y.defined()) return y;
+    Tensor y = prefers_onednn() ? normalization::group_norm_on_onednn(input, num_groups, weight, bias, p.eps)
+                                : accelerated(p, input, weight, bias);
+    if (y.defined()) return y;
   }
 
   const auto along_channels = [&](const Tensor& values) {

@@ -105,7 +105,7 @@ Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, con
   fusion::PixelWriter dx = fusion::gradient_writer(g.input_shape(), x);
   for_each_row(g, true, [&](const RowOfTaps& row) {
     KILN_SIMD(max_unpool_row)(row, in + row.image, chosen + row.image, dx.data() + row.start);
-    dx.written(row.part, row.start / g.channels, g.in[2]);
+    dx.written(row.part, row.start / g.channels, std::ssize(*row.along));
   });
   return std::move(dx).finish();
 }

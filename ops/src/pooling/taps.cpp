@@ -47,8 +47,6 @@ class Tables {
 
   int64_t block_length(size_t axis) const {
     constexpr int64_t kMostTapsInBlock = 65536;
-    // The gradient of a maximum is handed on in whole rows.
-    if (backward_ && is_max() && axis == 2) return own_[axis];
     const int64_t window = g_.kind == PoolGeometry::Kind::Adaptive ? ceil_div(g_.in[axis], g_.out[axis]) + 1
                                                                    : std::min(g_.kernel[axis], g_.in[axis]);
     const int64_t taps = backward_ ? ceil_div(window * g_.out[axis], g_.in[axis]) : window;

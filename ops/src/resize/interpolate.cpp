@@ -8,6 +8,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "primitive.h"
 #include "recorder.h"
@@ -20,6 +21,7 @@ namespace {
 constexpr const char* kOp = "interpolate";
 
 auto& forward_cache = cache::SignatureCache::create(kOp, "forward");
+auto& backward_cache = cache::SignatureCache::create(kOp, "backward");
 
 enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, Area };
 
@@ -142,7 +144,7 @@ void on_maps(Array x, const std::vector<AxisMap>& maps, const Array& y) {
   }
 }
 
-/// Where oneDNN's forward pass is PyTorch's. Its backward pass is scalar code without AVX-512, so the maps do that.
+/// Where oneDNN's forward pass is PyTorch's. Its backward pass is slower than the maps, and runs only on request.
 bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool align_corners) {
   if (!is_accelerated(x) || !x.is_channels_last() || mode == Mode::Cubic || align_corners) return false;
   // A primitive keeps tables that are as long as the axes.
@@ -156,16 +158,25 @@ bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool
   });
 }
 
-void on_onednn(const Array& x, bool is_linear, const Array& y) {
-  const auto describe = [&](const auto& engine, const auto& attributes) {
-    return dnnl::resampling_forward::primitive_desc(
-        engine, dnnl::prop_kind::forward_inference,
-        is_linear ? dnnl::algorithm::resampling_linear : dnnl::algorithm::resampling_nearest,
-        channels_last_desc(x.shape), channels_last_desc(y.shape), attributes);
+/// Forward, or from the gradient of the output to that of the input.
+void on_onednn(bool is_backward, bool is_linear, const Array& input, const Array& output) {
+  const auto describe = [&](const auto& engine, const auto& attributes) -> dnnl::primitive_desc_base {
+    const auto algorithm = is_linear ? dnnl::algorithm::resampling_linear : dnnl::algorithm::resampling_nearest;
+    const auto source = channels_last_desc(input.shape);
+    const auto target = channels_last_desc(output.shape);
+    const auto kind = is_backward ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference;
+    dnnl::resampling_forward::primitive_desc forward(engine, kind, algorithm, source, target, attributes);
+    if (!is_backward) return forward;
+    return dnnl::resampling_backward::primitive_desc(engine, algorithm, source, target, forward, attributes);
   };
-  cached(forward_cache, cache::Signature(x.shape, y.shape, is_linear), [&] {
-    return Primitive(forward_cache, describe);
-  })->run({{DNNL_ARG_SRC, x.read<float>()}, {DNNL_ARG_DST, y.write<float>()}});
+  auto& cache = is_backward ? backward_cache : forward_cache;
+  const auto primitive =
+      cached(cache, cache::Signature(input.shape, output.shape, is_linear), [&] { return Primitive(cache, describe); });
+  if (is_backward) {
+    primitive->run({{DNNL_ARG_DIFF_DST, output.read<float>()}, {DNNL_ARG_DIFF_SRC, input.write<float>()}});
+  } else {
+    primitive->run({{DNNL_ARG_SRC, input.read<float>()}, {DNNL_ARG_DST, output.write<float>()}});
+  }
 }
 
 }  // namespace
@@ -194,9 +205,19 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   constexpr int64_t kMostShrinking = 4;
   const Array x = given.numel() / kMostShrinking <= y.numel() ? to_channels_last(given) : given;
   std::vector<AxisMap> maps = maps_of(axes, mode, options.align_corners);
-  suits_onednn(x, axes, mode, options.align_corners) ? on_onednn(x, mode == Mode::Linear, y) : on_maps(x, maps, y);
-  return autograd::Recorder(kOp, {&input}).finish(std::move(y), [maps = std::move(maps)](autograd::Backward& pass) {
+  const bool on_primitive = suits_onednn(x, axes, mode, options.align_corners);
+  on_primitive ? on_onednn(false, mode == Mode::Linear, x, y) : on_maps(x, maps, y);
+  autograd::Recorder record(kOp, {&input});
+  return record.finish(std::move(y), [=, maps = std::move(maps), from = x.shape](autograd::Backward& pass) {
     Array gradient = std::move(pass.grad());
+    if (on_primitive && prefers_onednn()) {
+      gradient = to_channels_last(gradient);
+      if (all_finite(gradient)) {
+        const Array dx = Array::channels_last(from);
+        on_onednn(true, mode == Mode::Linear, dx, gradient);
+        return pass.set(0, dx);
+      }
+    }
     for (auto map = maps.rbegin(); map != maps.rend(); ++map) {
       gradient = map->backward({kOp, "backward", "kiln"}, gradient);
     }

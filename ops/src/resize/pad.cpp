@@ -5,6 +5,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "numbers.h"
 #include "recorder.h"
 
 namespace kiln {
@@ -133,6 +134,7 @@ Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options)
   }
 
   if (mode != "constant") return with_own_values(input, all, mode);
+  if (std::ranges::any_of(amounts, [](int64_t n) { return n > 0; })) require_fits(kOp, options.value, x.dtype);
   Array y = with_constant(x, all, options.value);
   for (Sides& sides : all) sides = {sides.axis, -sides.before, -sides.after};
   return autograd::Recorder(kOp, {&input}).finish(std::move(y), [all](autograd::Backward& pass) {

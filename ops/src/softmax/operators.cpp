@@ -6,6 +6,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "math/vector_math.h"
 #include "primitive.h"
@@ -64,7 +65,7 @@ Array forward(const Problem& p, const Array& x) {
 
 Array backward(const Problem& p, const Array& y, const Array& dy) {
   Array dx = reuse(dy);
-  if (!onednn_has_avx512()) {  // Without it, oneDNN has only scalar code.
+  if (!onednn_has_avx512() && !prefers_onednn()) {  // Without AVX-512, oneDNN has only scalar code.
     const auto* result = y.read<float>();
     const auto* upstream = dy.read<float>();
     auto* out = dx.write<float>();

@@ -7,6 +7,7 @@
 
 #include "array_math.h"
 #include "distributed/job.h"
+#include "numbers.h"
 #include "tensor_impl.h"
 
 namespace kiln::data {
@@ -47,7 +48,9 @@ int64_t AnyDataset::checked_size(int64_t size) {
 }
 
 Tensor AnyDataset::as_target(Scalar target) {
-  return wrap(filled({}, target, target.is_integer() ? DType::Int64 : DType::Float32));
+  const DType dtype = target.is_integer() ? DType::Int64 : DType::Float32;
+  require_fits("a dataset's target", target, dtype);
+  return wrap(filled({}, target, dtype));
 }
 
 Sample AnyDataset::get(int64_t index) const {

@@ -8,6 +8,7 @@
 #include "array_math.h"
 #include "dispatch.h"
 #include "image/resample.h"
+#include "numbers.h"
 #include "tensor_impl.h"
 
 namespace kiln::transforms {
@@ -185,6 +186,7 @@ Transform RandomCrop(const IntOrList& size, const RandomCropOptions& options) {
           "RandomCrop: padding must be from 0 to {}, but is {}", kLongestSide, options.padding);
   return [=](const Tensor& input) {
     const Array& pixels = image_of("RandomCrop", input);
+    require_fits("RandomCrop", options.fill, pixels.dtype);
     const auto start = [&](int64_t side, int64_t length) {
       const int64_t spare = side + (2 * options.padding) - length;
       require(spare >= 0 || options.pad_if_needed,
@@ -218,6 +220,7 @@ Transform RandomErasing(const RandomErasingOptions& options) {
   check_ranges("RandomErasing", options.scale, options.ratio);
   return [=](const Tensor& input) {
     const Array& pixels = image_of("RandomErasing", input);
+    require_fits("RandomErasing", options.value, pixels.dtype);
     if (default_generator().uniform() >= options.p) return wrap(pixels);
     const Size whole = image::size_of(pixels);
     const std::optional<Box> box = random_box(whole, {whole.height - 1, whole.width - 1}, options.scale,

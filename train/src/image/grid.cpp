@@ -2,6 +2,7 @@
 #include <kiln/ops.h>
 
 #include "array_math.h"
+#include "numbers.h"
 #include "tensor_impl.h"
 
 namespace kiln {
@@ -28,6 +29,7 @@ Tensor make_grid(const Tensor& images, const GridOptions& options) {
   while (batch.rank() < 4) batch = batch.unsqueeze(0);
   if (options.normalize) batch = take("make_grid", stretched(wrap(batch), options.scale_each));
 
+  require_fits("make_grid", options.pad_value, batch.dtype);
   const int64_t count = batch.shape[0];
   const int64_t padding = count == 1 ? 0 : options.padding;
   const int64_t columns = std::min(options.nrow, count);
