@@ -47,8 +47,8 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
   endif()
 endforeach()
 
-kiln_test(ops.onednn COMMAND ${CMAKE_COMMAND} -E env ${setting_onednn} $<TARGET_FILE:ops_test> 
-                             --gtest_filter=*/Operator.*:*Accuracy*)
+kiln_test(ops.onednn COMMAND ${CMAKE_COMMAND} -E env ${setting_onednn} $<TARGET_FILE:ops_test>
+                             --gtest_filter=*/Operator.*:*Accuracy*:*NormDraws*:NormalizationDraws*:PreluDraws*:ResizeDraws*:MathDraws*:AttentionDraws*)
 
 # The files that start threads, as one program for scripts/sanitize.sh.
 if(KILN_SANITIZE STREQUAL thread)

@@ -52,7 +52,10 @@ IncompatibleKeys Module::load_state_dict(const StateDict& state, const LoadOptio
               "{}: the model's \"{}\" is expanded, so its elements share memory; add a clone() of it", kOp, name);
       // A source that is part of this model could be overwritten before its turn.
       const Array& source = array_of(kOp, given->second);
-      copies.emplace_back(array_of(kOp, tensor), own_storages.contains(source.storage.get()) ? clone(source) : source);
+      const auto overlaps = [&](const Storage* storage) { return storage->overlaps(*source.storage); };
+      const bool is_own = own_storages.contains(source.storage.get()) ||
+                          (source.storage->pinned() && std::ranges::any_of(own_storages, overlaps));
+      copies.emplace_back(array_of(kOp, tensor), is_own ? clone(source) : source);
       fitting.insert(*given);
     }
   }

@@ -32,21 +32,25 @@ struct Problem {
   }
 };
 
-void backward(const Problem& p, autograd::Backward& pass) {
-  const auto primitive = cached(backward_cache, p.signature(), [&] {
-    return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
-      return dnnl::prelu_backward::primitive_desc(engine, p.data(), p.slopes(), p.data(), p.slopes(), p.data(),
-                                                  p.describe(engine, attributes), attributes);
-    });
-  });
+void backward(const Problem& all, autograd::Backward& pass) {
   const Array dy = to_channels_last(pass.grad());
   const Array dx = Array::channels_last(dy.shape);
-  const Array dslopes = Array::empty({p.channels});
-  primitive->run({{DNNL_ARG_SRC, pass.saved(0).read<float>()},
-                  {DNNL_ARG_WEIGHTS, pass.saved(1).read<float>()},
-                  {DNNL_ARG_DIFF_DST, dy.read<float>()},
-                  {DNNL_ARG_DIFF_SRC, dx.write<float>()},
-                  {DNNL_ARG_DIFF_WEIGHTS, dslopes.write<float>()}});
+  // Autograd adds up the shares of the blocks.
+  const Array dslopes = Array::empty({ceil_div(all.pixels, kMostFloat32Terms), all.channels});
+  for (int64_t first = 0; first < all.pixels; first += kMostFloat32Terms) {
+    const Problem p{std::min(kMostFloat32Terms, all.pixels - first), all.channels};
+    const auto describe = [&](const auto& engine, const auto& attributes) {
+      return dnnl::prelu_backward::primitive_desc(engine, p.data(), p.slopes(), p.data(), p.slopes(), p.data(),
+                                                  p.describe(engine, attributes), attributes);
+    };
+    const int64_t at = first * p.channels;
+    cached(backward_cache, p.signature(), [&] { return Primitive(backward_cache, describe); })
+        ->run({{DNNL_ARG_SRC, pass.saved(0).read<float>() + at},
+               {DNNL_ARG_WEIGHTS, pass.saved(1).read<float>()},
+               {DNNL_ARG_DIFF_DST, dy.read<float>() + at},
+               {DNNL_ARG_DIFF_SRC, dx.write<float>() + at},
+               {DNNL_ARG_DIFF_WEIGHTS, dslopes.write<float>() + (at / kMostFloat32Terms)}});
+  }
   pass.set(0, dx);
   pass.set(1, dslopes);
 }

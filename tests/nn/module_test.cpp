@@ -118,6 +118,18 @@ TEST(Module, LoadsAllOrNothingUnlessToldOtherwise) {
   EXPECT_TRUE(equal(model(x), other(x)));
 }
 
+TEST(Module, LoadsFromTensorsOverItsOwnMemory) {
+  nn::Sequential model{nn::Linear(4, 4), nn::Linear(4, 4)};
+  StateDict state = model.state_dict();
+  const Tensor first = state.at("0.weight");
+  const Tensor second = state.at("1.weight");
+  const Tensor swapped = stack({second.detach(), first.detach()});
+  state["0.weight"] = from_blob(second.mutable_data().data(), {4, 4});
+  state["1.weight"] = from_blob(first.mutable_data().data(), {4, 4});
+  model.load_state_dict(state);
+  EXPECT_TRUE(equal(stack({first, second}), swapped));
+}
+
 TEST(Module, LoadsWeightsWithoutTheBatchCounter) {
   Block block;
   block(randn({2, 2, 3, 3}));

@@ -228,6 +228,26 @@ TEST(Accuracy, OfReductionsAndSoftmax) {
   EXPECT_FLOAT_EQ(var(tensor({1.0, -1.0}).expand({5000, 2}) * 1e18, {}, {.correction = 0}).item(), 1e36F);
 }
 
+TEST(Accuracy, OfGradientsThatAreLongSums) {
+  using Layer = Tensor (*)(const Tensor&, const Tensor&);
+  for (const Layer layer : std::initializer_list<Layer>{
+           [](const Tensor& x, const Tensor& w) { return batch_norm(x, {}, {}, {}, w, {.training = true}); },
+           [](const Tensor& x, const Tensor& w) { return group_norm(x, 2, {}, w); },
+           [](const Tensor& x, const Tensor& w) { return layer_norm(x.transpose(1, 2), 4, {}, w); },
+           [](const Tensor& x, const Tensor& w) { return prelu(-ones_like(x), -w); }}) {
+    const Tensor weight = ones({4}, {.requires_grad = true});
+    const Tensor y = layer(randn({2, 4, 100'005}), weight);
+    y.backward(full(y.shape(), 0.1));
+    EXPECT_TRUE(allclose(weight.grad(), full({4}, 20'001.0), {.rtol = 5e-5})) << weight.grad();
+  }
+}
+
+TEST(Accuracy, OfInterpolationsGradientAlongALongAxis) {
+  const Tensor x = randn({1, 16, 3001}, {.requires_grad = true});
+  sum(interpolate(x, {.size = 9003, .mode = "linear"})).backward();
+  EXPECT_TRUE(allclose(x.grad(), full({}, 3.0), {.rtol = 1e-3}));
+}
+
 TEST(Accuracy, OfTheLogarithmOfALikelyClass) {
   const Tensor gaps = linspace(0, 20, 256);
   const Tensor logits = stack({zeros_like(gaps), -gaps}, 1);

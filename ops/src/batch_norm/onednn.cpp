@@ -1,6 +1,11 @@
+#include <algorithm>
+#include <cmath>
+
 #include "array_math.h"
 #include "batch_norm/kernels.h"
 #include "fusion/chain.h"
+#include "fusion/gradients.h"
+#include "kernels/choice.h"
 #include "primitive.h"
 
 namespace kiln::batch_norm_kernels {
@@ -52,7 +57,22 @@ Normalized forward(const Problem& problem) {
   return {y, static_cast<double>(problem.pixels())};
 }
 
-Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {
+/// Whether the primitive's float32 sums over all pixels have stayed close to precise ones.
+bool has_precise_sums(const Problem& problem, const Array& dy, const Gradients& result) {
+  if (problem.pixels() <= kMostFloat32Terms) return true;
+  const auto [plain, centred] = fusion::NormGradient{problem.x, dy, problem.mean}.sums();
+  double largest = 0;
+  double error = 0;
+  for (int64_t c = 0; c < problem.channels(); ++c) {
+    const double of_weight = centred[c] / std::sqrt(problem.variance.read<float>()[c] + problem.eps);
+    largest = std::max({largest, std::abs(plain[c]), std::abs(of_weight)});
+    error = std::max({error, std::abs(result.bias.read<float>()[c] - plain[c]),
+                      std::abs(result.weight.read<float>()[c] - of_weight)});
+  }
+  return error <= 2e-5 * largest;
+}
+
+Gradients backward(const Problem& problem, Array dy, bool needs_input) {
   const auto primitive = cached(backward_cache, signature(problem), [&] {
     return Primitive(backward_cache, [&](const auto& engine, const auto& attributes) {
       const auto data = data_desc(problem);
@@ -71,7 +91,7 @@ Gradients backward(const Problem& problem, Array dy, bool /*needs_input*/) {
                   {DNNL_ARG_DIFF_SRC, result.input.write<float>()},
                   {DNNL_ARG_DIFF_SCALE, result.weight.write<float>()},
                   {DNNL_ARG_DIFF_SHIFT, result.bias.write<float>()}});
-  return result;
+  return has_precise_sums(problem, dy, result) ? result : kFused.backward(problem, std::move(dy), needs_input);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
 
+#include <algorithm>
+
 #include "array_math.h"
 #include "numbers.h"
 #include "tensor_impl.h"

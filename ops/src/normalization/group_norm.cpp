@@ -159,8 +159,11 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   require_per_channel(kOp, x, "bias", optional_array(bias), channels);
   const Problem p{x.shape[0], channels, channels / num_groups, x.shape.slice(1, x.rank()).numel(), options.eps};
   if (is_accelerated(x)) {
-    Tensor y = prefers_onednn() ? normalization::group_norm_on_onednn(input, num_groups, weight, bias, p.eps)
-                                : accelerated(p, input, weight, bias);
+    // oneDNN's backward pass makes one float32 sum of a group, and one of a channel.
+    const bool is_short = std::max(p.sample / num_groups, x.numel() / channels) <= kMostFloat32Terms;
+    Tensor y = prefers_onednn() && is_short
+                   ? normalization::group_norm_on_onednn(input, num_groups, weight, bias, p.eps)
+                   : accelerated(p, input, weight, bias);
     if (y.defined()) return y;
   }
 

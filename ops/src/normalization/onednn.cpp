@@ -4,6 +4,7 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "kernels/choice.h"
 #include "math/vector_math.h"
 #include "normalization/reference.h"
 #include "parallel.h"
@@ -92,23 +93,29 @@ bool gather_statistics(const Problem& p, const float* x, float* means, float* va
   return suits;
 }
 
-void backward(const Problem& p, autograd::Backward& pass) {
+void backward(const Problem& all, autograd::Backward& pass) {
   const Array dy = to_contiguous(std::exchange(pass.grad(), {}));
   const Array& scale = pass.saved(1);
   const Array dx = reuse(dy);
-  const Array dscale = Array::empty(scale.shape);
-  const Array dshift = Array::empty(scale.shape);
-  p.primitive(true)->run({{DNNL_ARG_SRC, pass.saved(0).read<float>()},
-                          {DNNL_ARG_SCALE, scale.read<float>()},
-                          {DNNL_ARG_MEAN, pass.saved(2).read<float>()},
-                          {DNNL_ARG_VARIANCE, pass.saved(3).read<float>()},
-                          {DNNL_ARG_DIFF_DST, dy.read<float>()},
-                          {DNNL_ARG_DIFF_SRC, dx.write<float>()},
-                          {DNNL_ARG_DIFF_SCALE, dscale.write<float>()},
-                          {DNNL_ARG_DIFF_SHIFT, dshift.write<float>()}});
+  const int64_t blocks = ceil_div(all.shape[0], kMostFloat32Terms);
+  const Array dscale = Array::empty({blocks, scale.numel()});
+  const Array dshift = Array::like(dscale);
+  for (int64_t block = 0; block < blocks; ++block) {
+    Problem p = all;
+    p.shape[0] = std::min(kMostFloat32Terms, all.shape[0] - (block * kMostFloat32Terms));
+    const int64_t row = block * kMostFloat32Terms * p.groups;
+    p.primitive(true)->run({{DNNL_ARG_SRC, pass.saved(0).read<float>() + (row * p.width())},
+                            {DNNL_ARG_SCALE, scale.read<float>()},
+                            {DNNL_ARG_MEAN, pass.saved(2).read<float>() + row},
+                            {DNNL_ARG_VARIANCE, pass.saved(3).read<float>() + row},
+                            {DNNL_ARG_DIFF_DST, dy.read<float>() + (row * p.width())},
+                            {DNNL_ARG_DIFF_SRC, dx.write<float>() + (row * p.width())},
+                            {DNNL_ARG_DIFF_SCALE, dscale.select(0, block).write<float>()},
+                            {DNNL_ARG_DIFF_SHIFT, dshift.select(0, block).write<float>()}});
+  }
   pass.set(0, dx);
-  pass.set(1, dscale);
-  pass.set(2, dshift);
+  pass.set(1, sum_to(dscale, {scale.numel()}).reshape(scale.shape));
+  pass.set(2, sum_to(dshift, {scale.numel()}).reshape(scale.shape));
 }
 
 Tensor normalize(const Problem& p, const Tensor& input, const Shape& weight_shape, const Tensor& weight,

@@ -13,14 +13,13 @@ namespace {
 
 using Kind = PoolGeometry::Kind;
 
-/// A float32 sum of many terms drifts. oneDNN makes one sum of a window, and our kernel one of each of its columns.
+/// oneDNN makes one sum of a window, and our kernel one of each of its columns.
 const pooling::Kernel& choose_average(const PoolGeometry& g) {
-  constexpr int64_t kMostTerms = 2048;
   const auto side = [&](size_t axis) {
     return std::min(g.in[axis], g.kind == Kind::Adaptive ? (g.in[axis] / g.out[axis]) + 2 : g.kernel[axis]);
   };
-  if (std::max(side(0) * side(1), side(2)) > kMostTerms) return pooling::kReference;
-  const bool is_short = side(0) * side(1) * side(2) <= kMostTerms;
+  if (std::max(side(0) * side(1), side(2)) > kMostFloat32Terms) return pooling::kReference;
+  const bool is_short = side(0) * side(1) * side(2) <= kMostFloat32Terms;
   return is_short && pooling::onednn_has(g) && (g.channels >= 16 || prefers_onednn()) ? pooling::kOneDnn
                                                                                       : pooling::kAverage;
 }

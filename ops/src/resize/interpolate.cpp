@@ -158,6 +158,11 @@ bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool
   });
 }
 
+/// oneDNN finds a pixel's terms with the inverse of the forward map. In float32 the two disagree on long axes.
+bool backward_suits_onednn(const std::vector<Axis>& axes) {
+  return std::ranges::all_of(axes, [](const Axis& axis) { return axis.in * axis.out <= 1 << 20; });
+}
+
 /// Forward, or from the gradient of the output to that of the input.
 void on_onednn(bool is_backward, bool is_linear, const Array& input, const Array& output) {
   const auto describe = [&](const auto& engine, const auto& attributes) -> dnnl::primitive_desc_base {
@@ -207,10 +212,11 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
   std::vector<AxisMap> maps = maps_of(axes, mode, options.align_corners);
   const bool on_primitive = suits_onednn(x, axes, mode, options.align_corners);
   on_primitive ? on_onednn(false, mode == Mode::Linear, x, y) : on_maps(x, maps, y);
+  const bool back_on_primitive = on_primitive && prefers_onednn() && backward_suits_onednn(axes);
   autograd::Recorder record(kOp, {&input});
   return record.finish(std::move(y), [=, maps = std::move(maps), from = x.shape](autograd::Backward& pass) {
     Array gradient = std::move(pass.grad());
-    if (on_primitive && prefers_onednn()) {
+    if (back_on_primitive) {
       gradient = to_channels_last(gradient);
       if (all_finite(gradient)) {
         const Array dx = Array::channels_last(from);
