@@ -34,7 +34,8 @@ def run_module(kind: Any, **arguments: Any) -> Tensor:
 
 NOT_IN_FUNCTIONAL: dict[str, Any] = {
     "cat": lambda input, other, dim: torch.cat([input, other], dim),
-    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "sum", "mean", "amax", "exp")},
+    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "exp")},
+    **{name: getattr(torch, name) for name in ("sum", "mean", "amax", "amin")},
     **{name: getattr(torch, name) for name in ("flip", "gather", "index_select", "masked_fill", "tril", "triu")},
     **{name: partial(run_module, getattr(torch.nn, name)) for name in ("MultiheadAttention", "TransformerEncoderLayer")},
     "topk": lambda **arguments: torch.topk(**arguments).values,
@@ -329,6 +330,10 @@ def options(rounds: int) -> Iterator[Case]:
     """The operators, modules and arguments that `library` leaves out."""
     for _ in range(rounds):
         yield from (*resizing(), *indexing(), *losses(), *layers(), *attention_modules())
+    for _ in range(rounds):
+        for rank in (1, 3):
+            yield call(f"adaptive_avg_pool{rank}d", input=randn(2, 3, *[pick(4, 5)] * rank), output_size=pick(1, 2, 3))
+        yield call("amin", input=randn(2, 5, 3), dim=pick([0], [1, -1]), keepdim=pick(False, True))
 
 
 def extremes(rounds: int) -> Iterator[Case]:

@@ -181,7 +181,10 @@ TEST_F(Runtime, RandomFillsIgnoreThreadsLayoutAndPrecision) {
   const Values expected = draw(1, Array::empty(shape));
   EXPECT_EQ(draw(3, Array::empty(shape)), expected);
   EXPECT_EQ(draw(2, Array::channels_last(shape)), expected);
-  EXPECT_EQ(draw(2, Array::empty(shape, DType::Float64)), expected);
+  const Values wide = draw(1, Array::empty(shape, DType::Float64));
+  EXPECT_EQ(draw(3, Array::channels_last(shape, DType::Float64)), wide);
+  // They come from uniform numbers that have more bits after float32's.
+  for (size_t i = 0; i < wide.size(); ++i) ASSERT_NEAR(wide[i], expected[i], 1e-4);
 }
 
 TEST(Random, DistributionsHaveTheirMomentsAndBounds) {

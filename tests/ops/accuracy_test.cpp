@@ -37,6 +37,7 @@ struct Sweep {
   Slack value;
   Slack gradient;
   double bound = 1e-6;
+  double largest_input = kInf;
 };
 
 struct Results {
@@ -105,8 +106,9 @@ std::vector<Sweep> activations() {
       {"hardtanh", OF_X(hardtanh(std::move(x))), OF_X(hardtanh_(x))},
       {"leaky_relu", OF_X(leaky_relu(std::move(x))), OF_X(leaky_relu_(x))},
       {"elu", OF_X(elu(std::move(x), {0.5})), OF_X(elu_(x, {0.5}))},
-      // This is oneDNN's kernel, as in PyTorch, and its tail is precise only in absolute terms.
-      {"gelu", OF_X(gelu(std::move(x))), {}, {2e-6, -15, -1}, {2e-6, -15, -0.3}, 5e-6},
+      // This is oneDNN's kernel, as in PyTorch, and its tail is precise only in absolute terms. On AVX-512 it
+      // works out twice the result, so both overflow from half of the largest number on.
+      {"gelu", OF_X(gelu(std::move(x))), {}, {2e-6, -15, -1}, {2e-6, -15, -0.3}, 5e-6, kLargest / 2},
       // Far out, the rounding of a cube is multiplied by an exponent of up to 87.
       {"gelu tanh", OF_X(gelu(std::move(x), {"tanh"})), {}, {1e-42}, kNearRoot, 3e-5},
       {"silu", silu, silu_, kSubnormalPower, kNearRoot, 1e-5},
@@ -132,7 +134,7 @@ TEST(Accuracy, OfActivationsAloneInPlaceAndFused) {
     for (const auto& [name, source] : sources) {
       SCOPED_TRACE(std::string(sweep.name) + ", " + name);
       for (const Tensor& x : whole_range()) {
-        check(sweep, sweep.function, x, source);
+        check(sweep, sweep.function, clamp(x, {}, sweep.largest_input), source);
         if (sweep.in_place) check(sweep, sweep.in_place, x, source);
       }
     }

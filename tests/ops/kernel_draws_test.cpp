@@ -101,7 +101,7 @@ TEST(PoolingDraws, WindowsThatTileTheInput) {
 TEST(LrnDraws, AnySizeAndPower) {
   for_each_seed(80, [] {
     const KernelScope kernels(pick<Kernels>({Kernels::Auto, Kernels::OneDnn}));
-    const int64_t size = pick({1, 2, 3, 4, 5, 5, 40});
+    const int64_t size = pick({1, 2, 3, 4, 5, 5, 7, 15, 17, 40});
     const LocalResponseNormOptions options{pick<double>({1e-4, 0.3}), pick<double>({0.75, 0.5, 1}),
                                            pick<double>({1, 2})};
     expect_as_in_float64([&](const Tensors& x) { return local_response_norm(3 * x[0], size, options); },

@@ -54,6 +54,8 @@ std::optional<PreciseRange> limited_range_of(const Activation& activation) {
     case Kind::Hardswish:
     case Kind::Hardsigmoid:
       return PreciseRange{-1};
+    case Kind::Tanh:
+      return PreciseRange{-3, 3};
     default:
       return std::nullopt;
   }
@@ -199,11 +201,10 @@ bool Activation::saves_output() const {
 }
 
 bool Activation::has_vector_kernel() const {
-  return limited_range_of(*this) || kind == Kind::Silu || kind == Kind::Sigmoid || kind == Kind::Tanh;
+  return limited_range_of(*this) || kind == Kind::Silu || kind == Kind::Sigmoid;
 }
 
-// Our tanh is more than twice as fast.
-bool Activation::runs_on_onednn() const { return prefers_onednn() || (!limited_range_of(*this) && kind != Kind::Tanh); }
+bool Activation::runs_on_onednn() const { return prefers_onednn() || !limited_range_of(*this); }
 
 bool Activation::is_post_op() const { return kind == Kind::Relu || kind == Kind::Gelu || kind == Kind::Tanh; }
 

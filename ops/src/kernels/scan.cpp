@@ -1,7 +1,6 @@
 #include "kernels/scan.h"
 
 #include <atomic>
-#include <limits>
 
 #include "parallel.h"
 #include "profile.h"
@@ -38,12 +37,12 @@ bool all_below(const float* values, int64_t count, float bound) {
   return KILN_SIMD(all_below_kernel)(values, count, bound);
 }
 
-bool all_finite(const Array& array) {
+bool all_finite(const Array& array, float bound) {
   const auto* values = array.read<float>();
   const profile::Span span({"finite check", "", "kiln"}, array.shape);
   std::atomic<bool> finite = true;
   parallel_for(array.numel(), 4 * kGrain, [&](int64_t begin, int64_t end) {
-    if (!all_below(values + begin, end - begin, std::numeric_limits<float>::infinity())) finite = false;
+    if (!all_below(values + begin, end - begin, bound)) finite = false;
   });
   return finite;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "array.h"
 
 namespace kiln {
@@ -8,6 +10,6 @@ namespace kiln {
 /// the others.
 bool all_below(const float* values, int64_t count, float bound);
 /// For a dense float32 array, on all threads.
-bool all_finite(const Array& array);
+bool all_finite(const Array& array, float bound = std::numeric_limits<float>::infinity());
 
 }  // namespace kiln

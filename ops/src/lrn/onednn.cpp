@@ -68,8 +68,9 @@ Array backward(const Problem& p, const Array& x, const Array& dy, const Array& w
 
 }  // namespace
 
-// Its window of even size is one channel short.
-bool onednn_has(const Problem& p) { return p.size % 2 == 1; }
+// Its window of even size is one channel short. Its AVX-512 kernels crash on a size of 1, and give a wrong gradient for
+// sizes over 5 unless the channels fill whole vectors.
+bool onednn_has(const Problem& p) { return p.size % 2 == 1 && p.size > 1 && (p.size <= 5 || p.channels % 16 == 0); }
 
 // Anything else is scalar code there.
 bool onednn_is_fast(const Problem& p) {

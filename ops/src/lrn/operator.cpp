@@ -1,8 +1,10 @@
 #include <kiln/ops/lrn.h>
+#include <cmath>
 
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "kernels/scan.h"
 #include "lrn/kernels.h"
 #include "recorder.h"
 #include "reference_check.h"
@@ -10,9 +12,17 @@
 namespace kiln {
 namespace {
 
+/// oneDNN takes the cube of k + alpha x^2, which must stay within float32.
+bool onednn_has_range_for(const lrn::Problem& p, const Array& x) {
+  constexpr double kMost = 1e10;
+  return p.k > 1 / kMost && p.k < kMost &&
+         all_finite(x, static_cast<float>(std::sqrt(kMost / std::max(p.alpha, 1e-9))));
+}
+
 const lrn::Kernel& choose(const lrn::Problem& p, const Array& x) {
   if (!is_accelerated(x) || !(p.k > 0 && p.alpha >= 0 && p.beta > 0)) return lrn::kReference;
-  return (prefers_onednn() ? lrn::onednn_has(p) : lrn::onednn_is_fast(p)) ? lrn::kOneDnn : lrn::kVector;
+  const bool is_wanted = prefers_onednn() ? lrn::onednn_has(p) : lrn::onednn_is_fast(p);
+  return is_wanted && onednn_has_range_for(p, x) ? lrn::kOneDnn : lrn::kVector;
 }
 
 }  // namespace
