@@ -76,7 +76,7 @@ bool join_on_onednn(const Array& result, const std::vector<Array>& parts, int64_
     for (const int64_t width : widths) sources.push_back(contiguous_desc({rows, width}));
     return dnnl::concat::primitive_desc(engine, contiguous_desc({rows, result.numel() / rows}), 1, sources, attributes);
   };
-  cached(concat_cache, std::move(cache::Signature(rows).add(widths)), [&] {
+  cached(concat_cache, cache::Signature(rows, widths), [&] {
     return Primitive(concat_cache, describe);
   })->run(arguments);
   return true;
