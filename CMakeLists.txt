@@ -33,7 +33,7 @@ kiln_layer(engine ON cache USES OpenMP::OpenMP_CXX hwy::hwy nlohmann_json::nlohm
 kiln_layer(autograd ON engine)
 kiln_layer(ops ON autograd USES Eigen3::Eigen)
 kiln_layer(nn ON ops)
-kiln_layer(train ON nn USES TBB::tbb ZLIB::ZLIB PNG::PNG JPEG::JPEG indicators::indicators)
+kiln_layer(train ON nn USES TBB::tbb Crc32c::crc32c ZLIB::ZLIB PNG::PNG JPEG::JPEG indicators::indicators)
 set(kiln_layers base cache engine autograd ops nn train)
 kiln_library(${kiln_layers})
 if(KILN_MPI)

@@ -13,6 +13,7 @@ dependencies:
   - spdlog=1.17.0
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
+  - libcrc32c=1.1.2
   - zlib=1.3.2
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59

@@ -1,5 +1,5 @@
 add_library(kiln_workloads OBJECT workloads.cpp)
-target_include_directories(kiln_workloads PUBLIC .)
+target_include_directories(kiln_workloads PUBLIC . PRIVATE ../examples)
 target_link_libraries(kiln_workloads PUBLIC kiln::kiln)
 kiln_compile_options(kiln_workloads)
 
@@ -9,3 +9,5 @@ target_include_directories(fma_peak PRIVATE .)
 kiln_program(cache_bench SOURCES cache_bench.cpp USES kiln_internals kiln_example_support)
 kiln_program(loader_bench SOURCES loader_bench.cpp USES kiln_example_support)
 kiln_program(growth_bench SOURCES growth_bench.cpp USES kiln_example_support)
+kiln_program(recompute_bench SOURCES recompute_bench.cpp USES kiln_example_support)
+kiln_program(small_network SOURCES small_network.cpp)

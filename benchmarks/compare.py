@@ -16,6 +16,7 @@ sys.path.insert(0, str(HERE / "pytorch"))
 import torch  # noqa: E402
 from bench import MODES, VARIABLE_STEPS  # noqa: E402
 from torch import Tensor, nn  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 from workloads import WORKLOADS, variable_size  # noqa: E402
 
 
@@ -48,6 +49,10 @@ def step_flops(name: str) -> float:
     """Those of the convolutions and linear layers, done directly. For varying sizes, at the median size."""
     workload = WORKLOADS[name]
     shape = workload.shape
+    if workload.loss:
+        with FlopCounterMode(display=False) as counter:
+            workload.loss(workload.build(), torch.rand(shape), torch.rand(workload.target)).backward()
+        return float(counter.get_total_flops())
     if workload.variable:
         sizes = sorted((variable_size(step) for step in range(VARIABLE_STEPS)), key=math.prod)
         shape = (*shape[:2], *sizes[len(sizes) // 2])
@@ -69,8 +74,8 @@ def step_flops(name: str) -> float:
 
 def compare(name: str, modes: list[str], pairs: int, seconds: float, peak_gflops: float) -> tuple[str, float]:
     """Returns the table's row, and the ratio."""
-    # torch.compile would compile each new size again.
-    modes = [mode for mode in modes if mode != "compile" or not WORKLOADS[name].variable]
+    # torch.compile would compile each new size again, and has no second derivatives.
+    modes = [mode for mode in modes if mode != "compile" or not (WORKLOADS[name].variable or WORKLOADS[name].loss)]
     mode = modes[0] if len(modes) == 1 else min(modes, key=lambda mode: run_pytorch(name, mode, seconds).step_ms)
     runs: list[tuple[Run, Run]] = []
     onednn_ratios: list[float] = []

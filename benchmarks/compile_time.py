@@ -22,9 +22,9 @@ def kiln_arguments() -> list[str]:
     return [str(ROOT / "examples/quickstart/quickstart.cpp"), *includes, *linking(ROOT / "build/lib", "kiln")]
 
 
-def libtorch_arguments(prefix: Path) -> list[str]:
+def libtorch_arguments(prefix: Path, source: Path = ROOT / "benchmarks/pytorch/quickstart.cpp") -> list[str]:
     includes = [f"-isystem{prefix / folder}" for folder in ("include", "include/torch/csrc/api/include")]
-    return [str(ROOT / "benchmarks/pytorch/quickstart.cpp"), *includes, *linking(prefix / "lib", "torch_cpu", "c10")]
+    return [str(source), *includes, *linking(prefix / "lib", "torch_cpu", "c10")]
 
 
 def seconds_to_build(arguments: list[str], level: str) -> float:

@@ -35,6 +35,11 @@ data::Sample make_batch(const Workload& workload, const Flags& flags, int64_t st
   Shape shape = workload.shape;
   shape[0] = flags.batch.value_or(shape[0]);
   if (workload.variable) std::ranges::copy(variable_size(step), shape.begin() + 2);
+  if (workload.loss != nullptr) {
+    Shape of_target = workload.target;
+    of_target[0] = shape[0];
+    return {rand(shape), rand(of_target)};
+  }
   Shape target = workload.per_pixel ? shape : shape.slice(0, 2);
   target.erase(1);
   return {randn(shape), randint(workload.classes, target)};
@@ -51,12 +56,13 @@ data::Sample load_start(const std::string& path, nn::Module& model) {
 }
 
 /// Returns the loss when training, else the model's output.
-Tensor run_step(nn::Module& model, optim::SGD& optimizer, const data::Sample& batch) {
+Tensor run_step(const Workload& workload, nn::Module& model, optim::Optimizer& optimizer, const data::Sample& batch) {
   const GradModeGuard grad_mode(model.is_training());
   Tensor result;
   if (model.is_training()) {
     optimizer.zero_grad();
-    result = cross_entropy(model(batch.input), batch.target);
+    result = workload.loss != nullptr ? workload.loss(model, batch.input, batch.target)
+                                      : cross_entropy(model(batch.input), batch.target);
     result.backward();
     optimizer.step();
   } else {
@@ -100,7 +106,9 @@ nlohmann::ordered_json measure(const Flags& flags) {
   set_flush_denormal(true);  // One batch, repeated, drives gradients into slow denormals.
   const std::unique_ptr<nn::Module> model = workload.build();
   model->train(workload.train);
-  optim::SGD optimizer(model->parameters(), {.lr = 0.01, .momentum = 0.9});
+  optim::SGD sgd(model->parameters(), {.lr = 0.01, .momentum = 0.9});
+  optim::Adam adam(model->parameters());
+  optim::Optimizer& optimizer = workload.loss != nullptr ? static_cast<optim::Optimizer&>(adam) : sgd;
   data::Sample batch = flags.start ? load_start(*flags.start, *model) : make_batch(workload, flags, 0);
   if (flags.int8) nn::quantize(*model, {batch.input});
   distributed::DataParallel parallel(*model, {.sync_batch_norm = true});
@@ -119,7 +127,7 @@ nlohmann::ordered_json measure(const Flags& flags) {
   for (int64_t step = 0; !is_done(flags, workload, step - warm_up, timed_seconds); ++step) {
     if (workload.variable && step > 0) batch = own_part(make_batch(workload, flags, step));
     const auto start = std::chrono::steady_clock::now();
-    const Tensor result = run_step(*model, optimizer, batch);
+    const Tensor result = run_step(workload, *model, optimizer, batch);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     times.push_back(distributed::all_reduce(took.count(), distributed::ReduceOp::Max));
     if (step >= warm_up) timed_seconds += times.back();

@@ -2,6 +2,9 @@
 
 #include <kiln/kiln.h>
 
+#include "models/poisson.h"
+#include "models/wgan.h"
+
 namespace kiln::benchmarks {
 namespace {
 
@@ -175,6 +178,18 @@ const std::map<std::string, Workload>& workloads() {
        {.build = from<UNet>, .shape = {1, 3, 128, 128}, .classes = 4, .per_pixel = true, .variable = true}},
       {"resnet18_infer", {.build = from<ResNet18>, .shape = {1, 3, 224, 224}, .classes = 1000, .train = false}},
       {"dense_gelu_infer", {.build = from<dense_gelu>, .shape = {49, 512}, .classes = 512, .train = false}},
+      {"physics",
+       {.build = from<examples::poisson::network>,
+        .shape = {1024, 2},
+        .classes = 1,
+        .loss = examples::poisson::loss,
+        .target = {1024, 1}}},
+      {"wgan_critic",
+       {.build = from<examples::wgan::critic>,
+        .shape = {128, 1, 28, 28},
+        .classes = 1,
+        .loss = examples::wgan::critic_loss,
+        .target = {128, 1, 28, 28}}},
   };
   return all;
 }

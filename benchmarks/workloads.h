@@ -17,6 +17,9 @@ struct Workload {
   bool per_pixel = false;  ///< The target has a class for each pixel, not for each image.
   bool train = true;
   bool variable = false;  ///< Each step has its own height and width, from `variable_size`.
+  /// In place of cross-entropy and SGD, a loss that holds a gradient, and Adam. Its target has the shape `target`.
+  Tensor (*loss)(nn::Module&, const Tensor& input, const Tensor& target) = nullptr;
+  Shape target;
 };
 
 const std::map<std::string, Workload>& workloads();

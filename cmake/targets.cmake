@@ -10,13 +10,18 @@ function(kiln_compile_options target)
   endif()
 endfunction()
 
-# One folder of the library. It sees the headers, public and private, of the layers that it stands ON.
+# One folder of the library. Of a layer that it stands ON it sees include/, and internal/ if there is one. The lowest
+# layers have none: they are the toolkit of kernels, and show all of src/.
 function(kiln_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "ON" "USES")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/src/*.cpp)
   add_library(kiln_${name} OBJECT ${sources})
   set_target_properties(kiln_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
-  target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/src)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${name}/internal)
+    target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/internal PRIVATE ${name}/src)
+  else()
+    target_include_directories(kiln_${name} PUBLIC ${name}/include ${name}/src)
+  endif()
   target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno -fno-trapping-math)
   # A project that embeds Kiln and names no build type would get unoptimized kernels.
@@ -56,4 +61,4 @@ endfunction()
 # Lets a test or benchmark include the private headers too.
 add_library(kiln_internals INTERFACE)
 target_link_libraries(kiln_internals INTERFACE spdlog::spdlog DNNL::dnnl Eigen3::Eigen ZLIB::ZLIB PNG::PNG JPEG::JPEG)
-target_include_directories(kiln_internals INTERFACE $<TARGET_PROPERTY:kiln_train,INTERFACE_INCLUDE_DIRECTORIES>)
+target_include_directories(kiln_internals INTERFACE $<TARGET_PROPERTY:kiln_train,INTERFACE_INCLUDE_DIRECTORIES> ops/src)

@@ -70,7 +70,7 @@ kiln_test_program(kiln_parity SOURCES parity/main.cpp USES parity_runner)
 kiln_test_program(parity_test SOURCES parity/runner_test.cpp USES parity_runner GTest::gmock GTest::gtest_main)
 target_compile_definitions(parity_test PRIVATE KILN_CASES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/parity/cases")
 kiln_test(parity.runner COMMAND parity_test)
-foreach(cases IN ITEMS core library edge options extremes)
+foreach(cases IN ITEMS core library edge options extremes second)
   kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
             ALSO sse41 reference unfused onednn)
 endforeach()

@@ -1,5 +1,8 @@
 #include "backward_listener.h"
 
+#include <ranges>
+
+#include "array_math.h"
 #include "fork_and_exit.h"
 
 namespace kiln::autograd {
@@ -27,33 +30,34 @@ void remove_listener(BackwardListener& listener) {
   std::erase(registry().listeners, &listener);
 }
 
-Audience::~Audience() {
+ActiveListeners::~ActiveListeners() {
   for (BackwardListener* listener : listeners_) listener->abandon();
 }
 
-void Audience::begin(BackwardListener::Reaches reaches) {
-  const std::scoped_lock lock(registry().mutex);
-  for (BackwardListener* listener : registry().listeners) {
-    if (listener->begin(reaches)) listeners_.push_back(listener);
+void ActiveListeners::begin(BackwardListener::Reached reached, Array& start) {
+  {
+    const std::scoped_lock lock(registry().mutex);
+    for (BackwardListener* listener : registry().listeners) {
+      if (listener->begin(reached)) listeners_.push_back(listener);
+    }
   }
+  for (const BackwardListener* listener : std::views::reverse(listeners_))
+    weight_ = listener->weight().value_or(weight_);
+  if (weight_ == 1) return;
+  const Array weighted = Array::like(start);
+  multiply_into(weighted, start, weight_);
+  start = weighted;
 }
 
-double Audience::weight() const {
-  for (const BackwardListener* listener : listeners_) {
-    if (const auto weight = listener->weight()) return *weight;
-  }
-  return 1;
-}
-
-void Audience::finished_with(Node& leaf) const {
+void ActiveListeners::finished_with(BackwardListener::Leaf leaf) const {
   for (BackwardListener* listener : listeners_) listener->finished_with(leaf);
 }
 
-void Audience::poll() const {
+void ActiveListeners::poll() const {
   for (BackwardListener* listener : listeners_) listener->poll();
 }
 
-void Audience::end() {
+void ActiveListeners::end() {
   for (; !listeners_.empty(); listeners_.erase(listeners_.begin())) listeners_.front()->end();
 }
 

@@ -1,57 +1,74 @@
-#include <kiln/tensor.h>
-
 #include "array_math.h"
 #include "float64_scope.h"
 #include "numbers.h"
-#include "recorder.h"
+#include "operator.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+using namespace autograd;
 
-Tensor copied(std::string_view op, const Tensor& source, Array result) {
-  return Recorder(op, {&source}).finish(std::move(result), [](Backward& pass) { pass.set(0, std::move(pass.grad())); });
-}
+struct Copy final : Operator {
+  explicit Copy(const char* op, std::optional<DType> type = {}, bool contiguous = false)
+      : Operator(op), dtype(type), is_contiguous(contiguous) {}
 
-void set_overwritten(Backward& pass) {
-  if (pass.needs(0)) pass.set(0, filled({}, 0, pass.grad().dtype).expand(pass.grad().shape));
-}
+  Array forward(Forward& call) override {
+    const Array& x = call.input(0);
+    Array y = is_contiguous ? Array::empty(x.shape, x.dtype) : Array::like(x, dtype.value_or(x.dtype));
+    copy(y, x);
+    return y;
+  }
+
+  void vjp(Backward& pass) const override { pass.set(0, pass.tracked_grad()); }
+
+  std::optional<DType> dtype;
+  bool is_contiguous;
+};
+
+/// Writes its second input, or else a number, over its first.
+struct Overwrite final : Operator {
+  explicit Overwrite(const char* op, Scalar value = 0) : Operator(op), number(value) {}
+
+  Array forward(Forward& call) override {
+    const Array& self = call.input(0);
+    call.input(1).defined() ? copy(self, call.input(1)) : fill(self, number);
+    return self;
+  }
+
+  void vjp(Backward& pass) const override {
+    if (pass.needs(0)) pass.set(0, filled({}, 0, pass.grad().dtype).expand(pass.grad().shape));
+    pass.set(1, pass.tracked_grad());
+  }
+
+  Scalar number;
+};
 
 }  // namespace
 
-Tensor Tensor::clone() const { return copied("clone", *this, kiln::clone(array_of("clone", *this))); }
-
-Tensor Tensor::contiguous() const {
-  return is_contiguous() ? *this : copied("contiguous", *this, to_contiguous(array_of("contiguous", *this)));
+Tensor Tensor::clone() const {
+  array_of("clone", *this);
+  return call(Copy("clone"), *this);
 }
 
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : call(Copy("contiguous", {}, true), *this); }
+
 Tensor Tensor::to(DType dtype) const {
-  const Array& array = array_of("to", *this);
   if (dtype == DType::Float32 && Float64Scope::current() != nullptr) dtype = DType::Float64;
-  return array.dtype == dtype ? *this : copied("to", *this, to_dtype(array, dtype));
+  return array_of("to", *this).dtype == dtype ? *this : call(Copy("to", dtype), *this);
 }
 
 Tensor Tensor::copy_(const Tensor& source) const {
-  const Array& to = autograd::writable("copy_", *this);
-  const Array& from = array_of("copy_", source);
-  require(broadcast_shapes("copy_", to.shape, from.shape) == to.shape,
-          "copy_: a source of shape {} does not broadcast to {}", from.shape, to.shape);
-  Recorder record("copy_", {this, &source});
-  copy(to, from);
-  return record.finish_in_place(*this, [](Backward& pass) {
-    set_overwritten(pass);
-    pass.set(1, std::move(pass.grad()));
-  });
+  const Shape& to = array_of("copy_", *this).shape;
+  const Shape& from = array_of("copy_", source).shape;
+  require(broadcast_shapes("copy_", to, from) == to, "copy_: a source of shape {} does not broadcast to {}", from, to);
+  std::array inputs{*this, source};
+  return call(Overwrite("copy_"), inputs, /*in_place=*/true);
 }
 
 Tensor Tensor::fill_(Scalar value) const {
-  const Array& array = autograd::writable("fill_", *this);
-  require_storable("fill_", value, array.dtype);
-  Recorder record("fill_", {this});
-  fill(array, value);
-  return record.finish_in_place(*this, set_overwritten);
+  require_storable("fill_", value, array_of("fill_", *this).dtype);
+  std::array inputs{*this, Tensor()};
+  return call(Overwrite("fill_", value), inputs, /*in_place=*/true);
 }
 
 }  // namespace kiln

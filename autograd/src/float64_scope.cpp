@@ -5,15 +5,6 @@
 #include "array_math.h"
 
 namespace kiln {
-namespace {
-
-thread_local Float64Scope* innermost = nullptr;
-
-}  // namespace
-
-Float64Scope::Float64Scope() : outer_(std::exchange(innermost, this)) {}
-Float64Scope::~Float64Scope() { innermost = outer_; }
-Float64Scope* Float64Scope::current() { return innermost; }
 
 Array Float64Scope::copy_of(const Array& array) {
   auto& storage = copies_[array.storage];

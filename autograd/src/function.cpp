@@ -1,9 +1,10 @@
-#include <kiln/autograd.h>
+// The user's own differentiable functions.
 
 #include <algorithm>
 
 #include "array_math.h"
-#include "recorder.h"
+#include "modes.h"
+#include "operator.h"
 
 namespace kiln::autograd {
 namespace {
@@ -13,48 +14,155 @@ uint64_t version_in_graph(const Tensor& tensor) {
   return tensor.defined() && !tensor.is_leaf() ? optional_array(tensor).storage->version() : 0;
 }
 
-}  // namespace
-
-bool ForwardContext::needs_input_grad(size_t input) const { return recorder_->needs(input); }
-
-void ForwardContext::save_for_backward(const std::vector<Tensor>& tensors) {
-  for (const Tensor& tensor : tensors) recorder_->save({optional_array(tensor)});
+std::optional<size_t> position_in(const Tensors& tensors, const Tensor& tensor) {
+  const auto found = std::ranges::find_if(tensors, [&](const Tensor& other) { return other.is_same(tensor); });
+  return found == tensors.end() ? std::nullopt : std::optional<size_t>(found - tensors.begin());
 }
 
-bool BackwardContext::needs_input_grad(size_t input) const { return pass_->needs(input); }
-Tensor BackwardContext::saved(size_t index) const { return wrap(pass_->saved(index)); }
+}  // namespace
 
-Tensor apply(std::string name, const std::vector<Tensor>& inputs, FunctionRef<Tensor(ForwardContext&)> forward,
-             BackwardFunction backward) {
-  require(backward != nullptr, "{}: the backward function is empty", name);
-  Recorder record(name, inputs);
-  ForwardContext context(record);
-  std::vector<uint64_t> versions(inputs.size());
-  std::ranges::transform(inputs, versions.begin(), version_in_graph);
-  Array result = [&] {
-    const NoGradGuard no_grad;
-    return take(name, forward(context));
-  }();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    require(!record.needs(i) || version_in_graph(inputs[i]) == versions[i],
-            "{}: the forward function wrote to input {}, which the graph cannot follow; write to a clone()", name, i);
+class UserFunction final : public Operator {
+ public:
+  using ForwardHalf = FunctionRef<Tensors(ForwardContext&)>;
+
+  /// `inputs` and `forward` need to last only for the call.
+  UserFunction(std::string op, const Tensors& inputs, ForwardHalf forward, BackwardOfMany backward)
+      : Operator("", Kind::User),
+        state_(std::make_shared<State>(State{std::move(op), std::move(backward)})),
+        inputs_(&inputs),
+        forward_(forward) {
+    name = state_->name.c_str();
   }
-  // The graph would not see a later write to the result reach the input.
-  const auto shares_result = [&](const Tensor& input) {
-    return input.defined() && optional_array(input).storage->overlaps(*result.storage);
-  };
-  if (std::ranges::any_of(inputs, shares_result)) result = clone(result);
 
-  return record.finish(std::move(result), [name, count = inputs.size(),
-                                           backward = std::move(backward)](Backward& pass) {
-    // The user may write to the gradient, which other nodes can share.
-    pass.grad().materialize();
-    const Tensor grad_output = wrap(pass.grad().is_disposable() ? std::move(pass.grad()) : clone(pass.grad()));
-    const std::vector<Tensor> gradients = backward(BackwardContext(pass), grad_output);
+  Array forward(Forward& call) override {
+    const Tensors& inputs = *inputs_;
+    ForwardContext context;
+    std::vector<uint64_t> versions;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      context.needs_.push_back(call.needs(i));
+      versions.push_back(version_in_graph(inputs[i]));
+    }
+    const Tensors results = [&] {
+      const NoGradGuard no_grad;
+      // What this reads, its own backward half accounts for.
+      const Override reads(modes().untracked_reads, 0);
+      return forward_(context);
+    }();
+    require(!results.empty(), "{}: the forward function returned no tensor", name);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      require(!call.needs(i) || version_in_graph(inputs[i]) == versions[i],
+              "{}: the forward function wrote to input {}, which the graph cannot follow; write to a clone()", name, i);
+    }
+
+    // The graph would not see a later write to a result reach an input, or another result.
+    std::vector<Array> arrays;
+    for (const Tensor& input : inputs) arrays.push_back(optional_array(input));
+    for (const Tensor& result : results) {
+      const Array& array = array_of(name, result);
+      const auto shares = [&](const Array& other) {
+        return other.defined() && other.storage->overlaps(*array.storage);
+      };
+      arrays.push_back(std::ranges::any_of(arrays, shares) ? clone(array) : array);
+      state_->results.emplace_back(array.shape, array.dtype);
+      if (state_->results.size() > 1) call.add_result(arrays.back());
+    }
+    for (const Tensor& tensor : context.saved_) save(call, tensor, results);
+    return arrays[inputs.size()];
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensors upstream = upstream_of(pass);
+    // With a history, these show whether each gradient was made from them by operators.
+    Tensors stand_ins;
+    Tensors given;
+    for (const Tensor& gradient : upstream) {
+      const bool needs_history = pass.creates_graph() && gradient.defined() && !gradient.requires_grad();
+      if (needs_history) stand_ins.push_back(gradient.requires_grad_());
+      // The user may write to it, and other nodes can share it.
+      const bool is_own = !gradient.defined() || (!pass.creates_graph() && optional_array(gradient).is_disposable());
+      given.push_back(is_own ? gradient : gradient.clone());
+    }
+
+    const uint64_t reads = modes().untracked_reads;
+    const auto needs = [&](size_t input) { return pass.needs(input); };
+    const auto saved = [&](size_t index) { return recall(pass, index); };
+    const Tensors gradients = state_->backward(BackwardContext(needs, saved), given);
+    const size_t count = pass.of_inputs().size();
     require(gradients.size() == count, "{} backward: it must return {} gradients, one for each input, but returned {}",
             name, count, gradients.size());
-    for (size_t i = 0; i < count; ++i) pass.set(i, optional_array(gradients[i]));
-  });
+
+    for (size_t i = 0; i < count; ++i) {
+      const bool is_traced = modes().untracked_reads == reads && gradients[i].defined() && gradients[i].requires_grad();
+      pass.set(i, is_traced || !pass.creates_graph() || !gradients[i].defined()
+                      ? gradients[i]
+                      : pass.opaque(optional_array(gradients[i]), upstream,
+                                    "its backward function does not make the gradients with Kiln's operators alone"));
+    }
+    for (const Tensor& stand_in : stand_ins) stand_in.requires_grad_(false);
+  }
+
+ private:
+  struct State {
+    std::string name;
+    BackwardOfMany backward;
+    std::vector<std::pair<Shape, DType>> results;
+    std::vector<std::pair<Saved::Of, size_t>> saved;  ///< In the user's order.
+  };
+
+  void save(Forward& call, const Tensor& tensor, const Tensors& results) {
+    const Array& array = optional_array(tensor);
+    if (const auto input = position_in(*inputs_, tensor)) {
+      call.save_input(state_->saved.emplace_back(Saved::Of::Input, *input).second, array);
+    } else if (const auto result = position_in(results, tensor)) {
+      call.save_result(state_->saved.emplace_back(Saved::Of::Result, *result).second, array);
+    } else {
+      call.save_extra(state_->saved.emplace_back(Saved::Of::Extra, state_->saved.size()).second, array);
+    }
+  }
+
+  Tensor recall(const Backward& pass, size_t position) const {
+    require(position < state_->saved.size(), "{} backward: saved tensor {} was asked for, but {} were saved", name,
+            position, state_->saved.size());
+    const auto [of, index] = state_->saved[position];
+    if (of != Saved::Of::Extra) {
+      const Tensor tensor = of == Saved::Of::Input ? pass.tracked_input(index) : pass.tracked_result(index);
+      return pass.creates_graph() ? tensor : wrap(optional_array(tensor));
+    }
+    const Array& array = pass.extra(index);
+    if (!pass.creates_graph() || !array.defined() || !is_floating_point(array.dtype)) return wrap(array);
+    return pass.opaque(array, {}, "it saved a tensor that is neither one of its inputs nor one of its results");
+  }
+
+  Tensors upstream_of(Backward& pass) const {
+    Tensors gradients;
+    for (const auto& [shape, dtype] : state_->results) {
+      const size_t index = gradients.size();
+      const bool is_unused = !pass.has_grad(index) && is_floating_point(dtype);
+      gradients.push_back(is_unused ? wrap(filled(shape, 0, dtype)) : pass.tracked_grad(index));
+      optional_array(gradients.back()).materialize();
+    }
+    return gradients;
+  }
+
+  std::shared_ptr<State> state_;
+  const Tensors* inputs_;
+  ForwardHalf forward_;
+};
+
+Tensors apply_many(std::string name, const Tensors& inputs, FunctionRef<Tensors(ForwardContext&)> forward,
+                   BackwardOfMany backward) {
+  require(backward != nullptr, "{}: the backward function is empty", name);
+  return call_for_all(UserFunction(std::move(name), inputs, forward, std::move(backward)), inputs);
+}
+
+Tensor apply(std::string name, const Tensors& inputs, FunctionRef<Tensor(ForwardContext&)> forward,
+             BackwardFunction backward) {
+  require(backward != nullptr, "{}: the backward function is empty", name);
+  return apply_many(
+      std::move(name), inputs, [&](ForwardContext& context) { return Tensors{forward(context)}; },
+      [backward = std::move(backward)](const BackwardContext& context, const Tensors& gradients) {
+        return backward(context, gradients[0]);
+      })[0];
 }
 
 }  // namespace kiln::autograd

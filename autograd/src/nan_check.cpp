@@ -50,13 +50,11 @@ void NanCheck::check_state(std::string_view what, const Array& values) {
     fail("KILN_CHECK=nan: {} made {} in a tensor of shape {}", what, made, values.shape);
 }
 
-void NanCheck::check_gradients(std::string_view op, const std::vector<Array>& gradients) const {
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    const char* made = worst_value(gradients[i]);
-    if (made == nullptr) continue;
-    fail("KILN_CHECK=nan: {} backward made {} in the gradient of input {}, of shape {}. The gradient that it got {}",
-         op, made, i, gradients[i].shape, found_ == nullptr ? "was finite" : fmt::format("already held {}", found_));
-  }
+void NanCheck::check_gradient(std::string_view op, size_t input, const Array& gradient) const {
+  const char* made = worst_value(gradient);
+  if (made == nullptr) return;
+  fail("KILN_CHECK=nan: {} backward made {} in the gradient of input {}, of shape {}. The gradient that it got {}", op,
+       made, input, gradient.shape, found_ == nullptr ? "was finite" : fmt::format("already held {}", found_));
 }
 
 }  // namespace kiln::autograd

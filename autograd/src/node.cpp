@@ -1,9 +1,6 @@
 #include "node.h"
 
-#include <atomic>
-
 #include "array_math.h"
-#include "recorder.h"
 
 namespace kiln::autograd {
 namespace {
@@ -26,63 +23,18 @@ void free_node(Node* node) {
   waiting = nullptr;
 }
 
-/// Finds a view again in any array that has the shape and strides of its base.
-auto window_of(const Array& base, const Array& view) {
-  return [shape = view.shape, strides = view.strides, offset = view.offset - base.offset](const Array& whole) {
-    return whole.as_strided(shape, strides, whole.offset + offset);
-  };
-}
-
-NodePtr read_through(const TensorImpl& base, const Array& view) {
-  NodePtr node = make_node("view", view);
-  const auto window = window_of(base.array, view);
-  node->inputs = {base.node};
-  node->view = window;
-  node->backward = [window](Backward& pass) { add_into(window(pass.total(0)), pass.grad()); };
-  return node;
-}
-
-NodePtr write_through(TensorImpl& base, const Array& view, NodePtr written) {
-  NodePtr before = node_of(base);
-  NodePtr node = make_node("write to a view", base.array);
-  node->inputs = {std::move(before), std::move(written)};
-  node->backward = [window = window_of(base.array, view), strides = base.array.strides](Backward& pass) {
-    // One array passes along a whole series of writes, and each touches only its own part.
-    Array whole = to_writable(std::move(pass.grad()), strides);
-    pass.set(1, clone(window(whole)));
-    fill(window(whole), 0);
-    pass.set(0, std::move(whole));
-  };
-  return node;
-}
-
-/// `retain_grad` belongs to the tensor, so it passes to the tensor's new node.
-void replace_node(TensorImpl& tensor, NodePtr node) {
-  if (tensor.node && tensor.node->retains_grad.exchange(false)) {
-    const std::scoped_lock lock(tensor.node->mutex);
-    node->retains_grad = true;
-    node->grad = std::move(tensor.node->grad);
-  }
-  tensor.node = std::move(node);
-}
-
-/// Gives a view the history that a write has given its base. Of several threads that read it, the first does so.
-void catch_up(TensorImpl& view) {
-  const TensorImpl& base = *view.base;
-  const std::atomic_ref rewrites(view.rewrites);
-  if (rewrites == base.rewrites || !base.node) return;
-  const std::scoped_lock lock(base.node->mutex);
-  if (rewrites == base.rewrites) return;
-  replace_node(view, read_through(base, view.array));
-  rewrites = base.rewrites;
-}
-
 }  // namespace
 
-NodePtr make_node(std::string name, const Array& result) {
+const char* Node::name() const {
+  if (op) return op->name;
+  return is_leaf() ? "leaf" : inputs[0]->name();
+}
+
+NodePtr make_node(const Array& result, std::unique_ptr<Operator> op, std::vector<NodePtr> inputs) {
   static std::atomic<uint64_t> count = 0;
   NodePtr node(new Node, free_node);
-  node->name = std::move(name);
+  node->op = std::move(op);
+  node->inputs = std::move(inputs);
   node->sequence = ++count;
   node->shape = result.shape;
   node->strides = strides_in_order(result.shape, axes_by_stride(result.shape, result.strides));
@@ -90,23 +42,21 @@ NodePtr make_node(std::string name, const Array& result) {
   return node;
 }
 
+NodePtr result_node(Node& call, size_t index, const Array& result) {
+  if (index == 0) return call.shared_from_this();
+  const std::scoped_lock lock(call.mutex);
+  if (call.later_results.size() < index) call.later_results.resize(index);
+  NodePtr node = call.later_results[index - 1].lock();
+  if (node) return node;
+  call.later_results[index - 1] = node = make_node(result, nullptr, {call.shared_from_this()});
+  node->result = index;
+  return node;
+}
+
 Array zero_gradient(const Node& node) {
   Array zeros = Array::strided(node.shape, node.strides, node.dtype);
   fill(zeros, 0);
   return zeros;
-}
-
-NodePtr node_of(TensorImpl& tensor) {
-  if (tensor.base) catch_up(tensor);
-  return tensor.node && !tensor.node->frozen ? tensor.node : nullptr;
-}
-
-void rewrite_history(TensorImpl& tensor, NodePtr node) {
-  TensorImpl& owner = tensor.base ? *tensor.base : tensor;
-  if (tensor.base) node = write_through(owner, tensor.array, std::move(node));
-  node->strides = owner.array.strides;  // With any gaps, since those are part of its views' strides.
-  replace_node(owner, std::move(node));
-  ++owner.rewrites;
 }
 
 }  // namespace kiln::autograd

@@ -4,6 +4,7 @@
 
 #include "array_math.h"
 #include "float64_scope.h"
+#include "modes.h"
 #include "node.h"
 #include "tensor_impl.h"
 
@@ -22,9 +23,7 @@ Tensor TensorImpl::handle(std::shared_ptr<TensorImpl> impl) {
 
 Tensor wrap(Array array) {
   if (!array.defined()) return {};
-  auto impl = std::make_shared<TensorImpl>();
-  impl->array = std::move(array);
-  return TensorImpl::handle(std::move(impl));
+  return TensorImpl::handle(std::make_shared<TensorImpl>(std::move(array)));
 }
 
 const Array& array_of(std::string_view op, const Tensor& tensor) {
@@ -33,11 +32,29 @@ const Array& array_of(std::string_view op, const Tensor& tensor) {
   return scope == nullptr ? impl->array : scope->stand_in(impl);
 }
 
-Array optional_array(const Tensor& tensor) { return tensor.defined() ? array_of("", tensor) : Array(); }
+const Array& optional_array(const Tensor& tensor) {
+  static const auto* const absent = new Array;  // Never destroyed: exit handlers may compute.
+  return tensor.defined() ? array_of("", tensor) : *absent;
+}
 
 Array take(std::string_view op, Tensor&& tensor) {
   const Tensor last = std::move(tensor);
   return array_of(op, last);
+}
+
+const void* identity_of(std::string_view op, const Tensor& tensor) { return TensorImpl::of(op, tensor).get(); }
+
+const char* maker_of(const Tensor& tensor) { return autograd::history_of(tensor)->name(); }
+
+void convert_in_place(const Tensor& leaf, DType dtype) {
+  TensorImpl& impl = *TensorImpl::of("to", leaf);
+  const bool required = leaf.requires_grad();
+  const Tensor grad = leaf.grad();
+  const auto hooks = impl.node ? impl.node->hooks : nullptr;
+  impl = {.array = to_dtype(impl.array, dtype)};
+  leaf.requires_grad_(required);
+  if (grad.defined()) leaf.set_grad(grad.to(dtype));
+  if (impl.node) impl.node->hooks = hooks;
 }
 
 Shape Tensor::shape() const { return TensorImpl::of("shape", *this)->array.shape; }
@@ -61,6 +78,7 @@ void Tensor::read_item(void* value, DType dtype) const {
 
 void Tensor::read_all(void* values, DType dtype) const {
   const Array plain = to_contiguous(to_dtype(array_of("to_vector", *this), dtype));
+  if (requires_grad()) ++autograd::modes().untracked_reads;
   if (plain.numel() > 0) std::memcpy(values, plain.read_bytes(), static_cast<size_t>(plain.numel()) * size_of(dtype));
 }
 
@@ -70,6 +88,7 @@ void* Tensor::memory(DType dtype, bool for_writing) const {
           Float64Scope::current() == nullptr ? "" : " (gradcheck also calls the function in float64)");
   require(array.is_contiguous(), "data: the tensor of shape {} is not contiguous; call contiguous() first",
           array.shape);
+  if (requires_grad()) ++autograd::modes().untracked_reads;
   for_writing ? array.storage->expose() : array.storage->pin();
   return for_writing ? array.write_bytes() : const_cast<std::byte*>(array.read_bytes());
 }
@@ -90,7 +109,7 @@ Tensor Tensor::requires_grad_(bool required) const {
           "requires_grad_: only floating-point tensors have gradients, but this one is {}", impl_->array.dtype);
   if (required) {
     impl_->base.reset();
-    if (!impl_->node) impl_->node = autograd::make_node("leaf", impl_->array);
+    if (!impl_->node) autograd::make_leaf(*impl_, impl_->array);
   }
   if (impl_->node) impl_->node->frozen = !required;
   return *this;
@@ -99,12 +118,10 @@ Tensor Tensor::requires_grad_(bool required) const {
 Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
 
 Tensor Tensor::grad() const {
-  TensorImpl& impl = *TensorImpl::of("grad", *this);
-  autograd::node_of(impl);  // After this, no other reader replaces the node.
-  const auto& node = impl.node;
-  if (!node) return {};
-  const std::scoped_lock lock(node->mutex);
-  return node->grad;
+  const auto& slot = TensorImpl::of("grad", *this)->grad;
+  if (!slot) return {};
+  const std::scoped_lock lock(slot->mutex);
+  return slot->value;
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
@@ -115,18 +132,32 @@ void Tensor::set_grad(const Tensor& gradient) const {
             gradient.dtype(), gradient.shape());
     require(!is_same(gradient), "set_grad: a tensor cannot be its own gradient");
     if (!impl_->node) requires_grad_().requires_grad_(false);
+    if (!impl_->grad) impl_->grad = std::make_shared<autograd::GradSlot>();
   }
-  if (!impl_->node) return;
+  if (!impl_->grad) return;
   // Backward adds to each element, so none may share its memory.
   Array values = optional_array(gradient);
   if (values.has_repeats()) values = kiln::clone(values);
-  const std::scoped_lock lock(impl_->node->mutex);
-  impl_->node->grad = wrap(std::move(values));
+  const std::scoped_lock lock(impl_->grad->mutex);
+  impl_->grad->value = wrap(std::move(values));
 }
 
 void Tensor::retain_grad() const {
   require(requires_grad(), "retain_grad: the tensor does not require a gradient");
-  impl_->node->retains_grad = true;
+  autograd::Node& node = *impl_->node;
+  if (node.is_leaf()) return;
+  const std::scoped_lock lock(node.mutex);
+  if (!impl_->grad) impl_->grad = std::make_shared<autograd::GradSlot>();
+  node.grad = impl_->grad;
+  node.keeps_grad = true;
+}
+
+RemovableHandle Tensor::add_hook(Hook hook) const {
+  require(requires_grad(), "register_hook: the tensor does not require a gradient");
+  autograd::Node& node = *impl_->node;
+  const std::scoped_lock lock(node.mutex);
+  if (!node.hooks) node.hooks = std::make_shared<HookList<Hook>>();
+  return node.hooks->add(std::move(hook));
 }
 
 }  // namespace kiln

@@ -1,17 +1,11 @@
 #pragma once
 
-#include <kiln/tensor.h>
+#include <memory>
 
-#include <string_view>
-
-#include "array.h"
+#include "node.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
-
-namespace autograd {
-struct Node;
-using NodePtr = std::shared_ptr<Node>;
-}  // namespace autograd
 
 struct TensorImpl {
   Array array;
@@ -19,22 +13,25 @@ struct TensorImpl {
   std::shared_ptr<TensorImpl> base;  ///< For a view, the tensor that is not one.
   /// How often an in-place operator replaced `node`. A view holds the count of its base that its own node matches.
   uint64_t rewrites = 0;
+  std::shared_ptr<autograd::GradSlot> grad;
 
   /// Throws, naming `op`, if the tensor is undefined.
   static const std::shared_ptr<TensorImpl>& of(std::string_view op, const Tensor& tensor);
   static Tensor handle(std::shared_ptr<TensorImpl> impl);
 };
 
-/// A tensor outside the graph. An undefined array gives an undefined tensor.
-Tensor wrap(Array array);
+namespace autograd {
 
-// Operators reach values only through these, and take the type from the array: gradcheck substitutes float64 here.
+/// A tensor with these values and this history, which may be null.
+Tensor tracked(Array array, NodePtr node);
+/// Null for an undefined tensor, and for one that requires no gradient.
+NodePtr history_of(const Tensor& tensor);
+/// Where the tensor's gradient goes. Null if it requires none. Threads may ask together.
+NodePtr node_of(TensorImpl& tensor);
+/// Starts a history, with the shape and type of `array`.
+void make_leaf(TensorImpl& tensor, const Array& array);
+/// Makes `node` the history of a tensor that was written in place, and so of its base and that one's other views.
+void rewrite_history(TensorImpl& tensor, NodePtr node);
 
-/// Throws, naming `op`, if the tensor is undefined.
-const Array& array_of(std::string_view op, const Tensor& tensor);
-/// Undefined for an undefined tensor.
-Array optional_array(const Tensor& tensor);
-/// Gives up the handle. If it was the last one, the array may be disposable, and fusion may extend its pending pass.
-Array take(std::string_view op, Tensor&& tensor);
-
+}  // namespace autograd
 }  // namespace kiln

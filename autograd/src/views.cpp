@@ -1,55 +1,76 @@
 #include <kiln/tensor.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "array_math.h"
-#include "recorder.h"
+#include "linear_map.h"
+#include "tensor_impl.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+struct Reshape {
+  std::optional<Array> view_of(const Array& whole) const {
+    const auto strides = view_strides(whole.shape, whole.strides, shape);
+    return strides ? std::optional(whole.as_strided(shape, *strides, whole.offset)) : std::nullopt;
+  }
+  Array apply(const Array& x) const { return x.reshape(shape); }
+  static Array transposed(const Array& dy, const Shape& input) { return dy.reshape(input); }
 
-/// `view` is what `pick` gives for the array of `source`, or a copy if it gives nothing.
-template <class Pick, class Gradient>
-Tensor make_view(std::string_view op, const Tensor& source, Array view, const Pick& pick, Gradient backward) {
+  Shape shape;
+};
+
+struct Permute {
+  Array view_of(const Array& whole) const { return whole.permute(axes); }
+  Array apply(const Array& x) const { return view_of(x); }
+  Array transposed(const Array& dy, const Shape& /*input*/) const {
+    Shape inverse = axes;
+    for (int64_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = i;
+    return dy.permute(inverse);
+  }
+
+  Shape axes;
+};
+
+struct Expand {
+  Array view_of(const Array& whole) const { return whole.expand(shape); }
+  Array apply(const Array& x) const { return view_of(x); }
+  static Array transposed(const Array& dy, const Shape& input) { return sum_to(dy, input); }
+
+  Shape shape;
+};
+
+struct Slice {
+  Array view_of(const Array& whole) const {
+    return drops_axis ? whole.select(axis, first) : whole.slice(axis, first, length, step);
+  }
+  Array apply(const Array& x) const { return view_of(x); }
+  void add_transposed(const Array& dy, const Array& total) const { add_into(view_of(total), dy); }
+
+  int64_t axis;
+  int64_t first;
+  int64_t length = 1;
+  int64_t step = 1;
+  bool drops_axis = false;
+};
+
+/// What `map` gives for `source`, which is a copy if the strides allow no view.
+template <class Map>
+Tensor make_view(const char* op, const Tensor& source, const Map& map) {
+  Tensor result = autograd::call(autograd::Linear(op, map, autograd::Operator::Kind::View), source);
   // A view of a tensor in the graph that is made with the graph off is as good as detached.
-  const bool follows_base =
-      view.storage == array_of(op, source).storage && (is_grad_enabled() || !source.requires_grad());
-  Tensor result = Recorder(Recorder::View(), op, source).finish(std::move(view), std::move(backward));
-  TensorImpl& impl = *TensorImpl::of(op, result);
-  if (impl.node) impl.node->view = pick;
-  if (follows_base) {
+  if (array_of(op, result).storage == array_of(op, source).storage && (is_grad_enabled() || !source.requires_grad())) {
     const auto& parent = TensorImpl::of(op, source);
+    TensorImpl& impl = *TensorImpl::of(op, result);
     impl.base = parent->base ? parent->base : parent;
     impl.rewrites = impl.base->rewrites;
   }
   return result;
 }
 
-/// For a view that `pick` makes of all of an array. `undo` turns its gradient into that of `source`.
-template <class Pick, class Undo>
-Tensor all_of(std::string_view op, const Tensor& source, Pick pick, Undo undo) {
-  return make_view(op, source, pick(array_of(op, source)), pick,
-                   [undo](Backward& pass) { pass.set(0, undo(pass.grad())); });
-}
-
-/// For a view that `pick` cuts out of an array.
-template <class Pick>
-Tensor part_of(std::string_view op, const Tensor& source, Pick pick) {
-  return make_view(op, source, pick(array_of(op, source)), pick,
-                   [pick](Backward& pass) { add_into(pick(pass.total(0)), pass.grad()); });
-}
-
-Tensor reshaped(std::string_view op, const Tensor& source, const Shape& shape) {
-  const Array& array = array_of(op, source);
-  const auto pick = [shape](const Array& whole) {
-    const auto strides = view_strides(whole.shape, whole.strides, shape);
-    return strides ? std::optional(whole.as_strided(shape, *strides, whole.offset)) : std::nullopt;
-  };
-  return make_view(op, source, array.reshape(shape), pick,
-                   [before = array.shape](Backward& pass) { pass.set(0, pass.grad().reshape(before)); });
+Tensor reshaped(const char* op, const Tensor& source, const Shape& shape) {
+  return make_view(op, source, Reshape{shape});
 }
 
 int64_t existing_axis(std::string_view op, const Array& array, int64_t dim) {
@@ -91,23 +112,20 @@ Tensor Tensor::permute(const Shape& dims) const {
   const Array& array = array_of("permute", *this);
   require(dims.size() == array.rank(), "permute: {} must list every dimension of shape {}", dims, array.shape);
   Shape axes = dims;
-  Shape inverse = Shape::filled(dims.size(), -1);
-  for (int64_t i = 0; i < dims.size(); ++i) {
-    axes[i] = wrap_axis("permute", dims[i], array.rank());
-    require(inverse[axes[i]] < 0, "permute: {} names a dimension twice", dims);
-    inverse[axes[i]] = i;
+  std::array<bool, Shape::kMaxRank> is_named{};
+  for (int64_t& axis : axes) {
+    axis = wrap_axis("permute", axis, array.rank());
+    require(!std::exchange(is_named[axis], true), "permute: {} names a dimension twice", dims);
   }
-  return all_of(
-      "permute", *this, [axes](const Array& whole) { return whole.permute(axes); },
-      [inverse](const Array& grad) { return grad.permute(inverse); });
+  return make_view("permute", *this, Permute{axes});
 }
 
 Tensor Tensor::transpose(int64_t dim0, int64_t dim1) const {
-  const Array& array = array_of("transpose", *this);
-  const int64_t a = wrap_axis("transpose", dim0, array.rank());
-  const int64_t b = wrap_axis("transpose", dim1, array.rank());
-  const auto swapped = [a, b](const Array& whole) { return whole.transpose(a, b); };
-  return all_of("transpose", *this, swapped, swapped);
+  const int64_t rank = array_of("transpose", *this).rank();
+  Shape axes = Shape::filled(rank, 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[wrap_axis("transpose", dim0, rank)], axes[wrap_axis("transpose", dim1, rank)]);
+  return make_view("transpose", *this, Permute{axes});
 }
 
 Tensor Tensor::t() const {
@@ -150,9 +168,7 @@ Tensor Tensor::expand(const Shape& shape) const {
             "expand: only sizes of 1 can grow, but the shape is {} and the target {}", array.shape, shape);
   }
   check_shape("expand", sizes);
-  return all_of(
-      "expand", *this, [sizes](const Array& whole) { return whole.expand(sizes); },
-      [](const Array& grad) { return grad; });
+  return make_view("expand", *this, Expand{sizes});
 }
 
 Tensor Tensor::slice(int64_t dim, int64_t start, int64_t end, int64_t step) const {
@@ -163,7 +179,7 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t end, int64_t step) cons
   const auto place = [size](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
   const int64_t first = place(start);
   const int64_t length = place(end) > first ? ((place(end) - first - 1) / step) + 1 : 0;
-  return part_of("slice", *this, [=](const Array& whole) { return whole.slice(axis, first, length, step); });
+  return make_view("slice", *this, Slice{axis, first, length, step});
 }
 
 Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
@@ -181,8 +197,7 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
   const int64_t size = array.shape[axis];
   require(index >= -size && index < size, "select: index {} is outside dimension {} of shape {}", index, dim,
           array.shape);
-  const int64_t position = index < 0 ? index + size : index;
-  return part_of("select", *this, [=](const Array& whole) { return whole.select(axis, position); });
+  return make_view("select", *this, Slice{.axis = axis, .first = index < 0 ? index + size : index, .drops_axis = true});
 }
 
 }  // namespace kiln

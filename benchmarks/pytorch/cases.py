@@ -7,6 +7,7 @@ import argparse
 import json
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from inspect import signature
@@ -17,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor, ones, randn, tensor, zeros
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 RUNNING = ("running_mean", "running_var")
 CONSTANTS = (*RUNNING, "target", "pos_weight", "attn_mask", "key_padding_mask", "src_mask", "src_key_padding_mask")
@@ -32,7 +34,23 @@ def run_module(kind: Any, **arguments: Any) -> Tensor:
     return result[0] if result[1] is None else torch.cat([part.flatten() for part in result])
 
 
+def convolutional(input: Tensor, first: Tensor, gain: Tensor, up: Tensor, last: Tensor, target: Tensor) -> Tensor:
+    x = F.batch_norm(F.conv2d(input, first, padding=1), None, None, gain, training=True)
+    x = F.local_response_norm(F.max_pool2d(F.relu(x, inplace=True), 3, 2, 1), 3, alpha=0.5)
+    x = F.gelu(F.group_norm(F.conv_transpose2d(x, up, stride=2), 2))
+    return F.cross_entropy(F.linear(F.avg_pool2d(x, 4).flatten(1), last), target)
+
+
+def laplacian(input: Tensor, first: Tensor, second: Tensor, last: Tensor) -> Tensor:
+    """Its second gradients are fourth derivatives."""
+    u = F.linear(F.silu(F.linear(torch.tanh(F.linear(input, first)), second)), last)
+    slopes = torch.autograd.grad(u.sum(), input, create_graph=True)[0]
+    return torch.stack([torch.autograd.grad(slopes[:, i].sum(), input, create_graph=True)[0][:, i] for i in (0, 1)]).sum(0)
+
+
 NOT_IN_FUNCTIONAL: dict[str, Any] = {
+    "convolutional": convolutional,
+    "laplacian": laplacian,
     "cat": lambda input, other, dim: torch.cat([input, other], dim),
     **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "exp")},
     **{name: getattr(torch, name) for name in ("sum", "mean", "amax", "amin")},
@@ -58,16 +76,23 @@ def call(op: str, name: str = "", **arguments: Any) -> Case:
     return Case(name, op, inputs, attrs)
 
 
-def evaluate(case: Case, dtype: torch.dtype, grad_output: Tensor | None = None) -> dict[str, Tensor]:
+def evaluate(case: Case, dtype: torch.dtype, grad_output: Tensor | None = None, second: bool = False) -> dict[str, Tensor]:
     inputs = {k: v.detach().to(dtype, copy=True) if v.is_floating_point() else v for k, v in case.inputs.items()}
     constants = (*CONSTANTS, "weight") if case.op in WEIGHTED_LOSSES else CONSTANTS
     leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in constants}
     attrs = {"running_mean": None, "running_var": None} if case.op == "batch_norm" else {}
-    output = (NOT_IN_FUNCTIONAL.get(case.op) or getattr(F, case.op))(**{**attrs, **inputs, **case.attrs})
+    with sdpa_kernel(SDPBackend.MATH) if second else nullcontext():
+        output = (NOT_IN_FUNCTIONAL.get(case.op) or getattr(F, case.op))(**{**attrs, **inputs, **case.attrs})
     if case.op.startswith("max_pool") and output.isinf().any() and inputs["input"].isfinite().all():
         raise ValueError("a dilated window lies wholly in the padding, where PyTorch's backward writes out of bounds")
     grad_output = randn(output.shape) if grad_output is None else grad_output
-    grads = torch.autograd.grad(output, list(leaves.values()), grad_output.to(dtype), materialize_grads=True)
+    upstream = grad_output.to(dtype, copy=True).requires_grad_(second)
+    grads = torch.autograd.grad(output, list(leaves.values()), upstream, create_graph=second, materialize_grads=True)
+    if second:
+        leaves["grad_output"] = upstream
+        total = torch.stack([grad.square().sum() / 2 for grad in grads]).sum()
+        seconds = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
+        return {f"second.{key}": value.float() for key, value in zip(leaves, seconds, strict=True)}
     results = {"output": output, "grad_output": grad_output}
     if not case.name.endswith("forward_only"):
         results |= {f"grad.{key}": grad for key, grad in zip(leaves, grads, strict=True)}
@@ -81,6 +106,18 @@ def close(got: Tensor, want: Tensor, margin: float = 1.0) -> bool:
     return torch.allclose(got, want, rtol=0, atol=margin * (1e-4 * scale + 1e-5), equal_nan=True)
 
 
+def second_gradients(case: Case, first: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Those that PyTorch has, and that its own float32 meets with room to spare."""
+    if case.name.endswith("forward_only") or not all(x.isfinite().all() for x in (*first.values(), *case.inputs.values())):
+        return {}
+    try:
+        with torch.backends.mkldnn.flags(enabled=False):
+            want, single = (evaluate(case, dtype, first["grad_output"], True) for dtype in (torch.float64, torch.float32))
+    except RuntimeError:
+        return {}
+    return {key: value for key, value in want.items() if value.isfinite().all() and close(single[key], value, 0.1)}
+
+
 def write(case: Case, path: Path) -> bool:
     """Skips a call that PyTorch refuses, or that its own float32 cannot meet with room to spare."""
     try:
@@ -91,7 +128,7 @@ def write(case: Case, path: Path) -> bool:
         single = evaluate(case, torch.float32, want["grad_output"])
     if not all(close(single[key], want[key], margin=0.5) for key in want):
         return False
-    tensors = {f"input.{key}": value for key, value in case.inputs.items()} | want
+    tensors = {f"input.{key}": value for key, value in case.inputs.items()} | want | second_gradients(case, want)
     metadata = {"op": case.op, "attrs": json.dumps(case.attrs)}
     save_file({key: value.detach().contiguous().clone() for key, value in tensors.items()}, path, metadata)
     return True
@@ -354,7 +391,14 @@ def extremes(rounds: int) -> Iterator[Case]:
             yield Case("", case.op, case.inputs | batched, case.attrs)
 
 
-SETS = {"core": core, "library": library, "edge": edge, "options": options, "extremes": extremes}
+def networks(rounds: int) -> Iterator[Case]:
+    for _ in range(rounds):
+        yield call("convolutional", input=randn(3, 3, 8, 8), first=randn(16, 3, 3, 3), gain=randn(16), up=randn(16, 4, 2, 2),
+                   last=randn(5, 16), target=torch.randint(5, (3,)))
+        yield call("laplacian", input=randn(9, 2), first=randn(16, 2), second=randn(16, 16) / 4, last=randn(1, 16))
+
+
+SETS = {"core": core, "library": library, "edge": edge, "options": options, "extremes": extremes, "networks": networks}
 
 
 def main() -> None:

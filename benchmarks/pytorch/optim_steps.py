@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
-from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
+from torch.optim import LBFGS, SGD, Adam, AdamW, Optimizer, RMSprop
 from torch.optim import lr_scheduler as schedules
 
 STEPS = 20
@@ -108,6 +108,25 @@ def descend(make: Callable[..., Optimizer], clip: Callable[[list[torch.Tensor]],
     return torch.cat(params).detach()
 
 
+def minimize(**options: Any) -> torch.Tensor:
+    """Where six steps of L-BFGS lead on Rosenbrock's function, and how often they call it."""
+    x = (torch.arange(6) * 0.4 - 1.2).requires_grad_()
+    optimizer = LBFGS([x], **options)
+    calls = 0
+
+    def closure() -> torch.Tensor:
+        nonlocal calls
+        calls += 1
+        optimizer.zero_grad()
+        loss = (10 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum() * (-1 if options.get("maximize") else 1)
+        loss.backward()
+        return loss
+
+    for _ in range(6):
+        optimizer.step(closure)
+    return torch.cat([x.detach(), torch.tensor([calls])])
+
+
 def follow(make: Callable[[Optimizer], Any]) -> torch.Tensor:
     """A row for each step: the rates of two groups, and the first one's beta1."""
     optimizer = Adam([{"params": [torch.zeros(1)]}, {"params": [torch.zeros(1)], "lr": 0.4}], lr=0.1)
@@ -130,6 +149,10 @@ def main() -> None:
     results = {name: descend(make) for name, make in OPTIMIZERS.items()}
     results |= {name: descend(partial(SGD, lr=0.02), clip) for name, clip in CLIPS.items()}
     results |= {name: follow(make) for name, make in SCHEDULES.items()}
+    results["lbfgs"] = minimize(lr=0.1, max_iter=3)
+    results["lbfgs_wolfe"] = minimize(max_iter=4, max_eval=25, history_size=5, line_search_fn="strong_wolfe")
+    results["lbfgs_far"] = minimize(lr=30, max_iter=4, line_search_fn="strong_wolfe", maximize=True)
+    results["lbfgs_near"] = minimize(lr=1e-3, max_iter=2, max_eval=9, line_search_fn="strong_wolfe")
     save_file(results, args.file)
 
 

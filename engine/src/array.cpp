@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include "array_math.h"
+#include "require.h"
 
 namespace kiln {
 
@@ -26,6 +27,8 @@ Array Array::like(const Array& other, DType dtype) {
   return strided(other.shape, strides_in_order(other.shape, axes_by_stride(other.shape, other.strides)), dtype);
 }
 
+void Array::refuse_dtype(DType wanted) const { fail("a kernel for {} was given {}", wanted, dtype); }
+
 bool Array::has_strides(const Shape& other) const {
   for (int64_t axis = 0; axis < rank(); ++axis) {
     if (shape[axis] > 1 && strides[axis] != other[axis]) return numel() == 0;
@@ -33,7 +36,17 @@ bool Array::has_strides(const Shape& other) const {
   return true;
 }
 
-bool Array::is_dense() const { return has_strides(strides_in_order(shape, axes_by_stride(shape, strides))); }
+bool Array::is_contiguous() const {
+  int64_t step = 1;
+  for (int64_t axis = rank() - 1; axis >= 0; step *= shape[axis--]) {
+    if (shape[axis] > 1 && strides[axis] != step) return numel() == 0;
+  }
+  return true;
+}
+
+bool Array::is_dense() const {
+  return is_contiguous() || has_strides(strides_in_order(shape, axes_by_stride(shape, strides)));
+}
 
 bool Array::covers_storage() const {
   return offset == 0 && static_cast<size_t>(numel()) * size_of(dtype) == storage->bytes() && is_dense();

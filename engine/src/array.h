@@ -33,7 +33,7 @@ struct Array {
 
   /// Whether the strides are these, axes of size 1 aside.
   bool has_strides(const Shape& other) const;
-  bool is_contiguous() const { return has_strides(contiguous_strides(shape)); }
+  bool is_contiguous() const;
   bool is_channels_last() const { return rank() >= 2 && has_strides(channels_last_strides(shape)); }
   /// Without gaps or overlaps, in any order of axes.
   bool is_dense() const;
@@ -42,12 +42,15 @@ struct Array {
   /// Whether nothing else can see the values, so that a kernel may write its result over them.
   bool is_disposable() const { return storage.use_count() == 1 && !storage->pinned() && covers_storage(); }
 
-  template <class T>
+  /// These two throw unless `T` is the type of the elements.
+  template <Element T>
   const T* read() const {
+    require_dtype(dtype_of<T>());
     return reinterpret_cast<const T*>(read_bytes());
   }
-  template <class T>
+  template <Element T>
   T* write() const {
+    require_dtype(dtype_of<T>());
     return reinterpret_cast<T*>(write_bytes());
   }
   /// Null for an undefined array, which is how kernels get an optional argument.
@@ -74,6 +77,10 @@ struct Array {
   Array reshape(const Shape& new_shape) const;
 
  private:
+  void require_dtype(DType wanted) const {
+    if (dtype != wanted && defined()) refuse_dtype(wanted);
+  }
+  [[noreturn]] void refuse_dtype(DType wanted) const;
   int64_t byte_offset() const { return offset == 0 ? 0 : offset * static_cast<int64_t>(size_of(dtype)); }
 };
 

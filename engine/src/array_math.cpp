@@ -6,7 +6,8 @@
 #include <limits>
 
 #include "dispatch.h"
-#include "elementwise.h"
+#include "elementwise/loops.h"
+#include "elementwise/program.h"
 #include "layout.h"
 #include "packed.h"
 #include "parallel.h"
@@ -15,15 +16,23 @@
 namespace kiln {
 namespace {
 
-template <class To, class From>
-To convert(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
-    // C++ leaves the cast undefined out of range. This is what x86 gives.
-    return static_cast<To>(std::abs(value) < 0x1p63 ? static_cast<int64_t>(value)
-                                                    : std::numeric_limits<int64_t>::min());
-  } else {
-    return static_cast<To>(value);
-  }
+using elementwise::compiled;
+using elementwise::X;
+
+const elementwise::Program& product() {
+  return compiled([](X a, X b) { return a * b; });
+}
+
+/// Writes all of `to` from values that lie as those of `from` do.
+void convert(const Array& to, const Array& from, const void* values) {
+  const auto loop = elementwise::conversion(to.dtype, from.dtype);
+  std::byte* target = to.write_bytes();
+  const auto to_size = static_cast<int64_t>(size_of(to.dtype));
+  const auto from_size = static_cast<int64_t>(size_of(from.dtype));
+  for_each_long_run(std::array{&to, &from}, [&](const Run& run) {
+    loop(target + (run.start[0] * to_size), run.step[0],
+         static_cast<const std::byte*>(values) + (run.start[1] * from_size), run.step[1], run.length);
+  });
 }
 
 int64_t innermost_axis(const Array& array) {
@@ -91,21 +100,19 @@ Array sum_with_repeats(const Array& array, const Shape& kept) {
   }
   const Array once = sum_to(distinct, shape).expand(kept);
   Array result = Array::like(once);
-  const auto run = [&]<class T> {
-    using Total = std::conditional_t<std::is_integral_v<T>, uint64_t, double>;
-    map<T, T>(result, [factor = static_cast<Total>(repeats)](T value) { return static_cast<T>(factor * value); }, once);
-  };
-  is_floating_point(once.dtype) ? dispatch_float(once.dtype, run) : run.template operator()<int64_t>();
+  product().run(result, {once, Scalar(repeats)});
   return result;
 }
 
 }  // namespace
 
 void fill(const Array& to, Scalar value) {
-  dispatch(to.dtype, [&]<class T> {
-    const T element = value.is_integer() ? value.as<T>() : convert<T>(value.as<double>());
-    map<T>(to, [element] { return element; });
-  });
+  if (value.is_integer() && !is_floating_point(to.dtype)) {
+    const auto integer = value.as<int64_t>();
+    return convert(to, {.dtype = DType::Int64}, &integer);
+  }
+  const auto real = value.as<double>();
+  convert(to, {.dtype = DType::Float64}, &real);
 }
 
 Array filled(const Shape& shape, Scalar value, DType dtype) {
@@ -122,10 +129,7 @@ void copy(const Array& to, const Array& from) {
     return;
   }
   const profile::Span span({"copy", "", "strided"}, to.shape);
-  dispatch(to.dtype, [&]<class To> {
-    dispatch(source.dtype,
-             [&]<class From> { map<To, From>(to, [](From value) { return convert<To>(value); }, source); });
-  });
+  convert(to, source, values);
 }
 
 Array clone(const Array& array) {
@@ -148,7 +152,9 @@ Array to_strides(const Array& array, const Shape& strides) {
   return result;
 }
 
-Array to_contiguous(const Array& array) { return to_strides(array, contiguous_strides(array.shape)); }
+Array to_contiguous(const Array& array) {
+  return array.is_contiguous() ? array : to_strides(array, contiguous_strides(array.shape));
+}
 Array to_channels_last(const Array& array) { return to_strides(array, channels_last_strides(array.shape)); }
 Array to_dense(const Array& array) { return array.is_dense() ? array : clone(array); }
 
@@ -187,14 +193,10 @@ void add_into(const Array& to, const Array& from) {
     return;
   }
   const Array term = apart_from(from, to);
-  dispatch_float(to.dtype, [&]<class T> { map<T, T, T>(to, [](T a, T b) { return a + b; }, to, term); });
+  compiled([](X a, X b) { return a + b; }).run(to, {to, term});
 }
 
-void multiply_into(const Array& to, const Array& from, double factor) {
-  dispatch_float(to.dtype, [&]<class T> {
-    map<T, T>(to, [scale = static_cast<T>(factor)](T value) { return value * scale; }, from);
-  });
-}
+void multiply_into(const Array& to, const Array& from, double factor) { product().run(to, {from, factor}); }
 
 Array sum_to(const Array& array, const Shape& shape) {
   const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);

@@ -7,12 +7,12 @@
 namespace kiln {
 
 /// The values derived from one version of one storage. A weak pointer to it names that version for good.
-struct Derivatives {
+struct DerivedValues {
   /// Starts with a hash of the rest, so that the order of keys has nothing to do with the order of calls.
   using Key = std::vector<uint64_t>;
   struct Entry {
     /// The key holds their addresses, which these keep from being used again.
-    std::vector<std::weak_ptr<Derivatives>> sources;
+    std::vector<std::weak_ptr<DerivedValues>> sources;
     size_t bytes = 0;  ///< Of the view that it was made from.
     derived::Value value;
   };
@@ -29,10 +29,11 @@ struct Derivatives {
   size_t added_since_sweep = 0;
 };
 
-std::shared_ptr<Derivatives> Storage::derivatives() {
+std::shared_ptr<DerivedValues> Storage::derived_values() {
+  has_more_than_plain_ = true;
   const std::scoped_lock lock(mutex_);
-  if (!derivatives_) derivatives_ = std::make_shared<Derivatives>();
-  return derivatives_;
+  if (!derived_) derived_ = std::make_shared<DerivedValues>();
+  return derived_;
 }
 
 namespace derived {
@@ -50,14 +51,14 @@ bool is_watched(Sources sources) {
                               [](const Array& source) { return source.defined() && source.storage->exposed(); });
 }
 
-Derivatives::Key key_of(const void* kind, Sources sources, const cache::Signature& signature) {
-  Derivatives::Key key;
+DerivedValues::Key key_of(const void* kind, Sources sources, const cache::Signature& signature) {
+  DerivedValues::Key key;
   key.reserve(2 + signature.words().size() + (sources.size() * 13));
   key.push_back(0);
   key.push_back(reinterpret_cast<uintptr_t>(kind));
   key.insert(key.end(), signature.words().begin(), signature.words().end());
   for (const Array& source : sources) {
-    key.push_back(source.defined() ? reinterpret_cast<uintptr_t>(source.storage->derivatives().get()) : 0);
+    key.push_back(source.defined() ? reinterpret_cast<uintptr_t>(source.storage->derived_values().get()) : 0);
     key.push_back(source.offset);
     key.push_back(source.rank());
     for (const Shape* sizes : {&source.shape, &source.strides}) key.insert(key.end(), sizes->begin(), sizes->end());
@@ -67,7 +68,7 @@ Derivatives::Key key_of(const void* kind, Sources sources, const cache::Signatur
 }
 
 /// Drops what was made from another source that has changed since. A long list is swept less often.
-void sweep(Derivatives& home) {
+void sweep(DerivedValues& home) {
   if (++home.added_since_sweep * kFewEntries < home.entries.size()) return;
   home.added_since_sweep = 0;
   for (auto entry = home.entries.begin(); entry != home.entries.end();) {
@@ -80,8 +81,8 @@ void sweep(Derivatives& home) {
 
 Value find(const void* kind, Sources sources, const cache::Signature& key) {
   if (!is_watched(sources)) return nullptr;
-  const Derivatives::Key wanted = key_of(kind, sources, key);
-  const auto home = sources.begin()->storage->derivatives();
+  const DerivedValues::Key wanted = key_of(kind, sources, key);
+  const auto home = sources.begin()->storage->derived_values();
   const std::scoped_lock lock(home->mutex);
   const auto found = home->entries.find(wanted);
   return found == home->entries.end() ? nullptr : found->second.value;
@@ -90,13 +91,13 @@ Value find(const void* kind, Sources sources, const cache::Signature& key) {
 void keep(const void* kind, Sources sources, const cache::Signature& key, Value value) {
   if (!is_watched(sources)) return;
   const Array& first = *sources.begin();
-  Derivatives::Entry entry{.bytes = std::max(first.numel() * size_of(first.dtype), kLeastEntryBytes),
-                           .value = std::move(value)};
+  DerivedValues::Entry entry{.bytes = std::max(first.numel() * size_of(first.dtype), kLeastEntryBytes),
+                             .value = std::move(value)};
   for (const Array& source : sources) {
-    if (source.defined()) entry.sources.push_back(source.storage->derivatives());
+    if (source.defined()) entry.sources.push_back(source.storage->derived_values());
   }
-  Derivatives::Key place = key_of(kind, sources, key);
-  const auto home = first.storage->derivatives();
+  DerivedValues::Key place = key_of(kind, sources, key);
+  const auto home = first.storage->derived_values();
   const std::scoped_lock lock(home->mutex);
   sweep(*home);
   const auto [added, is_new] = home->entries.try_emplace(std::move(place), std::move(entry));

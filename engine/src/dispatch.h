@@ -26,10 +26,11 @@ decltype(auto) dispatch(DType dtype, const Body& body) {
   fail("{} is not a DType", static_cast<int>(dtype));
 }
 
-/// The same for a type that is known to be floating-point.
+/// The same for the floating-point types.
 template <class Body>
 decltype(auto) dispatch_float(DType dtype, const Body& body) {
   if (dtype == DType::Float32) return body.template operator()<float>();
+  require(dtype == DType::Float64, "a kernel for float32 and float64 was given {}", to_string(dtype));
   return body.template operator()<double>();
 }
 

@@ -1,22 +1,15 @@
 #pragma once
 
-#include <bit>
+#include <hwy/base.h>
+
 #include <cstdint>
 #include <limits>
 
 /// The 8-bit and 16-bit floating-point types that files hold.
 namespace kiln {
 
-inline float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-
-inline float from_float16(uint16_t bits) {
-  const uint32_t shifted = (bits & 0x7fffU) << 13;
-  const bool is_finite = (bits & 0x7c00) != 0x7c00;
-  const float subnormal = static_cast<float>(bits & 0x3ff) * 0x1p-24F;
-  const auto normal = std::bit_cast<float>(shifted + ((is_finite ? 127U - 15 : 255U - 31) << 23));
-  const float magnitude = (bits & 0x7c00) == 0 ? subnormal : normal;
-  return (bits & 0x8000) == 0 ? magnitude : -magnitude;
-}
+inline float from_bfloat16(uint16_t bits) { return hwy::F32FromBF16(hwy::BitCastScalar<hwy::bfloat16_t>(bits)); }
+inline float from_float16(uint16_t bits) { return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits)); }
 
 inline float from_float8_e5m2(uint8_t bits) { return from_float16(static_cast<uint16_t>(bits << 8)); }
 

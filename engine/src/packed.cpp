@@ -3,6 +3,7 @@
 #include "array_math.h"
 #include "derived.h"
 #include "layout.h"
+#include "shapes.h"
 
 namespace kiln {
 namespace {
@@ -19,7 +20,8 @@ bool is_plain(const LayoutPtr& layout) { return layout == nullptr || layout->is_
 LayoutPtr packed_layout(const Array& array) { return is_whole(array) ? array.storage->packed_layout() : nullptr; }
 
 Array repacked(const Array& array, const Layout& layout) {
-  Array result = Array::empty({static_cast<int64_t>(layout.bytes())}, DType::UInt8);
+  Array result = Array::empty(
+      {ceil_div(static_cast<int64_t>(layout.bytes()), static_cast<int64_t>(size_of(array.dtype)))}, array.dtype);
   const LayoutPtr current = packed_layout(array);
   const std::byte* packed =
       current && *current->plain() == *layout.plain() ? array.storage->read_packed(current) : nullptr;

@@ -39,8 +39,8 @@ class PendingInPieces : public Pending {
 };
 
 /// An array whose values `pending` will compute.
-inline Array deferred(const Shape& shape, const Shape& strides, std::shared_ptr<Pending> pending) {
-  Array result = Array::strided(shape, strides, DType::Float32);
+inline Array deferred(const Shape& shape, const Shape& strides, DType dtype, std::shared_ptr<Pending> pending) {
+  Array result = Array::strided(shape, strides, dtype);
   result.storage->defer(std::move(pending));
   return result;
 }
@@ -48,7 +48,7 @@ inline Array deferred(const Shape& shape, const Shape& strides, std::shared_ptr<
 /// An input of a computation that is running for the last time, in a form that is disposable if nothing else holds it.
 inline Array last_use_of(const Array& input) {
   if (!input.defined() || !input.is_disposable()) return input;
-  return {input.storage->surrender(), input.dtype, input.shape, input.strides};
+  return {input.storage->move_values_out(), input.dtype, input.shape, input.strides};
 }
 
 /// The computation of kind `Kind` that is still to produce all of `array`, if any.

@@ -211,12 +211,20 @@ Pool& the_pool() {
 // of two from competing for the same cache sets.
 size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + kAlignment; }
 
+// An aligned allocation would miss malloc's cache for the thread, and cost as much as a small operator. So this aligns
+// a larger one, and notes its start just before the memory.
 void* from_heap(size_t bytes) {
-  const auto attempt = [bytes] { return operator new(bytes, std::align_val_t{kAlignment}, std::nothrow); };
-  if (void* memory = attempt()) return memory;
-  the_pool().release(0);
-  if (void* memory = attempt()) return memory;
-  out_of_memory(bytes);
+  const auto attempt = [bytes] { return static_cast<std::byte*>(operator new(bytes + kAlignment, std::nothrow)); };
+  std::byte* start = attempt();
+  if (start == nullptr) {
+    the_pool().release(0);
+    start = attempt();
+  }
+  if (start == nullptr) out_of_memory(bytes);
+  std::byte* memory = start + (kAlignment - (reinterpret_cast<uintptr_t>(start) % kAlignment));
+  reinterpret_cast<std::byte**>(memory)[-1] = start;
+  ASAN_POISON_MEMORY_REGION(memory + bytes, start + kAlignment - memory);
+  return memory;
 }
 
 }  // namespace
@@ -236,7 +244,7 @@ Buffer::Buffer(size_t bytes) : data_(GuardZones::allocate(bytes)), bytes_(bytes)
 Buffer::~Buffer() {
   if (data_ == nullptr || GuardZones::release(data_, bytes_)) return;
   if (bytes_ < kSmallestPooled) {
-    operator delete(data_, std::align_val_t{kAlignment});
+    operator delete(data<std::byte*>()[-1]);
     return;
   }
   ASAN_POISON_MEMORY_REGION(data_, bytes_);

@@ -93,7 +93,8 @@ profile::Span::~Span() {
   if (!active_) return;
   const double seconds = now() - start_;
   innermost = outer_;
-  if (outer_ != nullptr) outer_->inside_ += seconds;
+  if (outer_ != nullptr) outer_->inside_ += is_dismissed_ ? inside_ : seconds;
+  if (is_dismissed_) return;
   thread_local const int thread = gettid();
   Records& all = records();
   const std::scoped_lock lock(all.mutex);

@@ -21,8 +21,15 @@ class Span : Scoped {
   explicit Span(const Label& label, const Shape& shape = {}, double flops = 0);
   ~Span();
 
+  void set_shape(const Shape& shape) {
+    if (active_) shape_ = shape;
+  }
+  /// Gives it no row.
+  void dismiss() { is_dismissed_ = true; }
+
  private:
   bool active_;
+  bool is_dismissed_ = false;
   Label label_;
   Shape shape_;
   double flops_;

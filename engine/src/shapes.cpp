@@ -37,7 +37,13 @@ void Shape::erase(int64_t index) {
   --size_;
 }
 
-bool Shape::operator==(const Shape& other) const { return std::ranges::equal(*this, other); }
+bool Shape::operator==(const Shape& other) const {
+  // Not std::equal, whose call of memcmp takes longer than these few comparisons.
+  for (int64_t i = 0; i < size_; ++i) {
+    if ((*this)[i] != other[i]) return false;
+  }
+  return size_ == other.size_;
+}
 
 std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", ")); }
 
@@ -70,6 +76,12 @@ Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b) {
     if (size == 1) size = shorter[i];
   }
   return result;
+}
+
+Shape index_of(int64_t element, const Shape& shape) {
+  Shape index = shape;
+  for (int64_t axis = shape.size() - 1; axis >= 0; element /= shape[axis--]) index[axis] = element % shape[axis];
+  return index;
 }
 
 Shape join(Shape front, const Shape& back) {

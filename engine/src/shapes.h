@@ -20,6 +20,8 @@ void check_shape(std::string_view op, const Shape& shape);
 /// Turns a negative axis into one from the front. As in PyTorch, a scalar has the axes 0 and -1.
 int64_t wrap_axis(std::string_view op, int64_t axis, int64_t rank);
 Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+/// The indices of the element that comes at this place in their order.
+Shape index_of(int64_t element, const Shape& shape);
 Shape join(Shape front, const Shape& back);
 
 Shape contiguous_strides(const Shape& shape);

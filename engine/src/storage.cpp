@@ -123,7 +123,7 @@ bool Storage::resolve(const Pending& computation, Storage& result, FunctionRef<v
   return true;
 }
 
-void Storage::restate(std::shared_ptr<Pending> pending) {
+void Storage::replace_pending(std::shared_ptr<Pending> pending) {
   const std::scoped_lock lock(mutex_);
   if (pending_) pending_.swap(pending);
 }
@@ -150,7 +150,7 @@ void Storage::run_readers() {
     try {
       storage->read();
     } catch (const std::exception&) {
-      storage->restate(std::make_shared<Failure>());
+      storage->replace_pending(std::make_shared<Failure>());
     }
   }
 }
@@ -159,12 +159,16 @@ void Storage::begin_write() {
   run_readers();
   const std::scoped_lock lock(mutex_);
   readers_.clear();
-  derivatives_.reset();
+  derived_.reset();
   ++version_;
 }
 
 std::byte* Storage::write() {
   read();
+  if (!has_more_than_plain_) {
+    ++version_;
+    return plain_;
+  }
   begin_write();
   const std::scoped_lock lock(mutex_);
   layout_.reset();
@@ -178,6 +182,7 @@ LayoutPtr Storage::packed_layout() {
 }
 
 const std::byte* Storage::read_packed(const LayoutPtr& layout) {
+  has_more_than_plain_ = true;
   if (exposed_) return nullptr;
   if (pending()) read();
   const std::scoped_lock lock(mutex_);
@@ -224,7 +229,7 @@ std::shared_ptr<Pending> Storage::pending() {
   return pending_;
 }
 
-std::shared_ptr<Storage> Storage::surrender() {
+std::shared_ptr<Storage> Storage::move_values_out() {
   read();
   auto heir = std::make_shared<Storage>(bytes_);
   heir->plain_buffer_ = std::move(plain_buffer_);
@@ -235,6 +240,7 @@ std::shared_ptr<Storage> Storage::surrender() {
 }
 
 void Storage::add_reader(std::weak_ptr<Storage> reader) {
+  has_more_than_plain_ = true;
   const std::scoped_lock lock(mutex_);
   if (readers_.size() == readers_.capacity()) {
     std::erase_if(readers_, [](const auto& old) { return old.expired(); });

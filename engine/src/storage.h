@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-struct Derivatives;
+struct DerivedValues;
 class Layout;
 class Pending;
 using LayoutPtr = std::shared_ptr<const Layout>;
@@ -58,12 +58,12 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   bool resolve(const Pending& computation, Storage& result, FunctionRef<void()> fill);
   /// Takes another computation of the same values in place of the pending one, unless that has run by now. The new one
   /// reads nothing that anyone can write.
-  void restate(std::shared_ptr<Pending> pending);
+  void replace_pending(std::shared_ptr<Pending> pending);
   /// Moves the plain form into a new storage, which no pending computation reads, and leaves this one uninitialized.
-  std::shared_ptr<Storage> surrender();
+  std::shared_ptr<Storage> move_values_out();
 
   /// What has been worked out from this version of the values. See derived.h.
-  std::shared_ptr<Derivatives> derivatives();
+  std::shared_ptr<DerivedValues> derived_values();
 
   /// A pointer has gone to the user: the plain form must stay where it is, and current.
   void pin();
@@ -85,6 +85,8 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   size_t bytes_;
   std::atomic<uint64_t> version_ = 0;
   std::atomic<bool> plain_is_current_ = false;
+  /// False while it has never had a packed form, a derived value or a reader, so that a write has nothing to drop.
+  std::atomic<bool> has_more_than_plain_ = false;
   std::atomic<bool> pinned_ = false;
   std::atomic<bool> exposed_ = false;
   std::mutex mutex_;
@@ -94,7 +96,7 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   LayoutPtr layout_;
   Buffer packed_;
   std::shared_ptr<Pending> pending_;
-  std::shared_ptr<Derivatives> derivatives_;
+  std::shared_ptr<DerivedValues> derived_;
   std::vector<std::weak_ptr<Storage>> readers_;  ///< Those whose pending computation reads these values.
 };
 

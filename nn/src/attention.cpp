@@ -4,8 +4,8 @@
 
 #include <limits>
 
-#include "attention/weights.h"
-#include "dropout/mask.h"
+#include "attention_weights.h"
+#include "dropout_probability.h"
 #include "shapes.h"
 
 namespace kiln::nn {
@@ -89,6 +89,13 @@ Tensor MultiheadAttention::project(int64_t which, const Tensor& input) const {
 
 MultiheadAttention::Result MultiheadAttention::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                                           const MultiheadAttentionCall& call) {
+  Result result;
+  result.output = with_hooks(query, [&](const Tensor& x) { return (result = attend(x, key, value, call)).output; });
+  return result;
+}
+
+MultiheadAttention::Result MultiheadAttention::attend(const Tensor& query, const Tensor& key, const Tensor& value,
+                                                      const MultiheadAttentionCall& call) {
   const CallScope scope(*this, {&query, &key, &value});
   const int64_t rank = query.dim();
   const int64_t batch_axis = options_.batch_first ? 0 : 1;
@@ -117,9 +124,7 @@ MultiheadAttention::Result MultiheadAttention::operator()(const Tensor& query, c
   return {out_proj(joined.reshape(query.shape())), weights};
 }
 
-Tensor MultiheadAttention::forward(Tensor input) {
-  return (*this)(input, input, input, {.need_weights = false}).output;
-}
+Tensor MultiheadAttention::forward(Tensor input) { return attend(input, input, input, {.need_weights = false}).output; }
 
 TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
                                                  const TransformerEncoderLayerOptions& options)
@@ -138,6 +143,10 @@ TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
       norm_first_(options.norm_first) {}
 
 Tensor TransformerEncoderLayer::operator()(Tensor src, const TransformerEncoderLayerCall& call) {
+  return with_hooks(std::move(src), [&](Tensor x) { return encode(std::move(x), call); });
+}
+
+Tensor TransformerEncoderLayer::encode(Tensor src, const TransformerEncoderLayerCall& call) {
   const CallScope scope(*this, {&src});
   const auto attend = [&](const Tensor& x) {
     return dropout1(self_attn(x, x, x,
@@ -156,6 +165,6 @@ Tensor TransformerEncoderLayer::operator()(Tensor src, const TransformerEncoderL
   return norm2(feed_forward(src) + src);
 }
 
-Tensor TransformerEncoderLayer::forward(Tensor input) { return (*this)(std::move(input), {}); }
+Tensor TransformerEncoderLayer::forward(Tensor input) { return encode(std::move(input), {}); }
 
 }  // namespace kiln::nn

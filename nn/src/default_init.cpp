@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn {
 namespace {

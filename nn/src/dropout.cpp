@@ -1,6 +1,6 @@
 #include <kiln/nn/dropout.h>
 
-#include "dropout/mask.h"
+#include "dropout_probability.h"
 
 namespace kiln::nn {
 

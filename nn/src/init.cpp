@@ -1,5 +1,6 @@
 #include <kiln/nn/init.h>
 
+#include <kiln/autograd.h>
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -9,14 +10,14 @@
 #include "numbers.h"
 #include "parallel.h"
 #include "random_bits.h"
-#include "recorder.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn::init {
 namespace {
 
 const Array& target(std::string_view op, const Tensor& tensor) {
   const NoGradGuard no_grad;
-  const Array& array = autograd::writable(op, tensor);
+  const Array& array = writable(op, tensor);
   require(is_floating_point(array.dtype), "{}: the tensor must be floating-point, but is {}", op, array.dtype);
   return array;
 }

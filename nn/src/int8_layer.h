@@ -2,7 +2,7 @@
 
 #include <kiln/nn/quantize.h>
 
-#include "quantized/layer.h"
+#include "int8_operators.h"
 
 namespace kiln::nn {
 

@@ -5,9 +5,10 @@
 #include <unordered_set>
 
 #include "array_math.h"
+#include "hook_list.h"
 #include "inspection.h"
 #include "shape_tag.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn {
 namespace {
@@ -29,17 +30,12 @@ std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named
   return values;
 }
 
-void convert_in_place(const Tensor& tensor, DType dtype) {
-  TensorImpl& impl = *TensorImpl::of("to", tensor);
-  if (!is_floating_point(impl.array.dtype) || impl.array.dtype == dtype) return;
-  const bool required = tensor.requires_grad();
-  const Tensor grad = tensor.grad();
-  impl = {.array = to_dtype(impl.array, dtype)};
-  tensor.requires_grad_(required);
-  if (grad.defined()) tensor.set_grad(grad.to(dtype));
-}
-
 }  // namespace
+
+struct Module::Hooks {
+  std::shared_ptr<HookList<ForwardPreHook>> before = std::make_shared<HookList<ForwardPreHook>>();
+  std::shared_ptr<HookList<ForwardHook>> after = std::make_shared<HookList<ForwardHook>>();
+};
 
 Module::Module() = default;
 Module::Module(Module&&) noexcept = default;
@@ -61,6 +57,7 @@ Module& Module::operator=(Module&& other) noexcept {
   slot_index_ = std::move(incoming.slot_index_);
   child_index_ = std::move(incoming.child_index_);
   shape_limit_ = std::move(incoming.shape_limit_);
+  hooks_ = std::move(incoming.hooks_);
   training_ = incoming.training_;
   return *this;
 }
@@ -68,12 +65,32 @@ Module& Module::operator=(Module&& other) noexcept {
 Tensor Module::operator()(Tensor input) {
   const CallScope scope(*this, {&input});
   const CallDepth depth;
-  Tensor output = forward(std::move(input));
+  Tensor output = with_hooks(std::move(input), [&](Tensor x) { return forward(std::move(x)); });
   // A pending result holds the last layer's input, and a model's results are often collected.
   if (CallDepth::is_outermost() && !children_.empty() && output.defined() && !output.requires_grad())
     output.materialize();
   CallObserver::notify(*this, output);
   return output;
+}
+
+Tensor Module::with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const {
+  if (!hooks_) return body(std::move(input));
+  auto& self = const_cast<Module&>(*this);
+  for (const auto& hook : hooks_->before->current()) {
+    if (Tensor other = (*hook)(self, input); other.defined()) input = std::move(other);
+  }
+  const auto after = hooks_->after->current();
+  if (after.empty()) return body(std::move(input));
+  Tensor output = body(input);
+  for (const auto& hook : after) {
+    if (Tensor other = (*hook)(self, input, output); other.defined()) output = std::move(other);
+  }
+  return output;
+}
+
+RemovableHandle Module::add_hook(ForwardPreHook before, ForwardHook after) {
+  if (!hooks_) hooks_ = std::make_unique<Hooks>();
+  return before ? hooks_->before->add(std::move(before)) : hooks_->after->add(std::move(after));
 }
 
 Tensor Module::forward(Tensor /*input*/) {
@@ -155,9 +172,9 @@ void Module::visit_slots(const std::string& prefix, FunctionRef<void(const std::
 
 std::vector<std::pair<std::string, Tensor>> Module::distinct_tensors(bool are_parameters) const {
   std::vector<std::pair<std::string, Tensor>> found;
-  std::unordered_set<const TensorImpl*> seen;
+  std::unordered_set<const void*> seen;
   visit_slots("", [&](const std::string& name, const Slot& slot) {
-    if (slot.is_parameter == are_parameters && seen.insert(TensorImpl::of("Module", *slot.tensor).get()).second) {
+    if (slot.is_parameter == are_parameters && seen.insert(identity_of("Module", *slot.tensor)).second) {
       found.emplace_back(name, *slot.tensor);
     }
   });
@@ -211,7 +228,9 @@ void Module::requires_grad_(bool required) const {
 
 void Module::to(DType dtype) const {
   require(is_floating_point(dtype), "Module::to: the type must be floating-point, but is {}", dtype);
-  visit_slots("", [&](const std::string&, const Slot& slot) { convert_in_place(*slot.tensor, dtype); });
+  visit_slots("", [&](const std::string&, const Slot& slot) {
+    if (is_floating_point(slot.tensor->dtype()) && slot.tensor->dtype() != dtype) convert_in_place(*slot.tensor, dtype);
+  });
 }
 
 }  // namespace kiln::nn

@@ -1,9 +1,10 @@
 #include <kiln/nn/normalization.h>
 #include <kiln/ops/batch_norm.h>
 #include <kiln/ops/normalization.h>
+#include <kiln/recompute.h>
 
 #include "array_math.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn {
 namespace {
@@ -30,7 +31,7 @@ Tensor BatchNorm<Rank>::forward(Tensor input) {
   require(input.dim() == Rank + 2 || (Rank == 1 && input.dim() == 2),
           "BatchNorm{}d: the input must have {}{} dimensions, but has shape {}", Rank, Rank == 1 ? "2 or " : "",
           Rank + 2, input.shape());
-  const bool counts = is_training() && num_batches_tracked.defined();
+  const bool counts = is_training() && num_batches_tracked.defined() && !autograd::is_recomputing();
   const int64_t batches = counts ? num_batches_tracked.item<int64_t>() + 1 : 1;
   Tensor output = batch_norm(std::move(input), running_mean, running_var, weight, bias,
                              {.training = is_training() || !running_mean.defined(),

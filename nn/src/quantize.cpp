@@ -10,6 +10,7 @@
 #include "default_init.h"
 #include "int8_layer.h"
 #include "require.h"
+#include "shapes.h"
 
 namespace kiln::nn {
 namespace {
@@ -73,7 +74,7 @@ Replacement quantized(const std::string& name, Quantizable& layer, double least,
           tensor(static_cast<float>(input_scale)), tensor(static_cast<int64_t>(std::round(-least / input_scale)))};
 }
 
-fusion::Grid checked_grid(const Tensor& input_scale, const Tensor& input_zero_point) {
+Quantization checked_grid(const Tensor& input_scale, const Tensor& input_zero_point) {
   const auto scale = input_scale.item<float>();
   const auto zero_point = input_zero_point.item<int64_t>();
   require(std::isnormal(scale) && scale > 0 && zero_point >= 0 && zero_point <= kLargestInput,

@@ -5,7 +5,7 @@
 
 #include "array_math.h"
 #include "int8_layer.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn {
 namespace {

@@ -11,7 +11,7 @@
 #include "math/promotion.h"
 #include "numbers.h"
 #include "random_bits.h"
-#include "recorder.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {
@@ -66,7 +66,7 @@ Array drawn(const char* op, Array array, decltype(fill_uniform)* draw, double a 
 }
 
 Tensor redrawn(const char* op, Tensor self, decltype(fill_uniform)* draw, double a, double b) {
-  const Array& array = autograd::writable(op, self);
+  const Array& array = writable(op, self);
   // The old values no longer matter to the graph.
   if (is_grad_enabled() && self.requires_grad()) self.zero_();
   drawn(op, array, draw, a, b);

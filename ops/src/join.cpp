@@ -8,16 +8,14 @@
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
 #include "math/promotion.h"
+#include "operator.h"
 #include "parallel.h"
 #include "primitive.h"
-#include "profile.h"
-#include "recorder.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+using namespace autograd;
 
 auto& concat_cache = cache::SignatureCache::create("cat", "forward");
 
@@ -45,7 +43,6 @@ bool copy_rows(const Array& result, const std::vector<Array>& parts, int64_t axi
   }
   std::byte* out = result.write_bytes();
   const int64_t width = result.numel() / rows;
-  const profile::Span span({"cat", "forward", "rows"}, result.shape);
   parallel_for(rows, kGrain / width, [&](int64_t begin, int64_t end) {
     std::byte* to = out + (begin * width * size_of(result.dtype));
     for (int64_t row = begin; row < end; ++row) {
@@ -82,6 +79,34 @@ bool join_on_onednn(const Array& result, const std::vector<Array>& parts, int64_
   return true;
 }
 
+struct Concatenation final : Operator {
+  Concatenation(const Shape& result, DType type, int64_t its_axis, std::vector<int64_t> its_starts)
+      : Operator("cat"), shape(result), dtype(type), axis(its_axis), starts(std::move(its_starts)) {}
+
+  Array forward(Forward& call) override {
+    std::vector<Array> parts(call.input_count());
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] = call.input(i);
+    Array result = std::ranges::any_of(parts, has_channels_innermost) ? Array::channels_last(shape, dtype)
+                                                                      : Array::empty(shape, dtype);
+    if (result.numel() > 0 && !join_on_onednn(result, parts, axis) && !copy_rows(result, parts, axis)) {
+      for (size_t i = 0; i < parts.size(); ++i) copy(result.slice(axis, starts[i], parts[i].shape[axis]), parts[i]);
+    }
+    return result;
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor dy = pass.tracked_grad();
+    for (size_t i = 0; i + 1 < starts.size(); ++i) {
+      if (pass.needs(i)) pass.set(i, dy.slice(axis, starts[i], starts[i + 1]));
+    }
+  }
+
+  Shape shape;
+  DType dtype;
+  int64_t axis;
+  std::vector<int64_t> starts;  ///< Of each part, and then the end of the last.
+};
+
 int64_t size_to_cut(const char* op, const Tensor& input, int64_t dim) {
   const Shape& shape = array_of(op, input).shape;
   require(!shape.empty(), "{}: the tensor has no dimensions", op);
@@ -90,7 +115,7 @@ int64_t size_to_cut(const char* op, const Tensor& input, int64_t dim) {
 
 /// The sizes of so many parts, if their tensors can fit in memory.
 std::vector<int64_t> equal_sizes(int64_t count, int64_t size) {
-  require_room(std::min<size_t>(count, SIZE_MAX / sizeof(TensorImpl)) * sizeof(TensorImpl));
+  require_room(std::min<size_t>(count, SIZE_MAX / sizeof(Array)) * sizeof(Array));
   std::vector<int64_t> sizes(static_cast<size_t>(count), size);
   return sizes;
 }
@@ -100,40 +125,31 @@ std::vector<int64_t> equal_sizes(int64_t count, int64_t size) {
 Tensor cat(const std::vector<Tensor>& tensors, int64_t dim) {
   require(!tensors.empty(), "cat: it needs at least one tensor");
   DType dtype = DType::Bool;
-  std::vector<Array> parts;
+  Tensors parts;
   std::vector<size_t> positions;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Array& part = array_of("cat", tensors[i]);
     require(part.rank() > 0, "cat: tensor {} has no dimensions; use stack", i);
     dtype = promote(dtype, part.dtype);
     if (is_placeholder(part) && (!parts.empty() || i + 1 < tensors.size())) continue;
-    parts.push_back(part);
+    parts.push_back(tensors[i]);
     positions.push_back(i);
   }
 
-  Shape shape = parts[0].shape;
+  Shape shape = parts[0].shape();
   const int64_t axis = wrap_axis("cat", dim, shape.size());
   std::vector<int64_t> starts{0};
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i].rank() == shape.size()) shape[axis] = parts[i].shape[axis];
-    require(parts[i].shape == shape,
+    if (parts[i].dim() == shape.size()) shape[axis] = parts[i].size(axis);
+    require(parts[i].shape() == shape,
             "cat: sizes must match outside dimension {}, but tensor {} is {} and tensor {} is {}", dim, positions[0],
-            parts[0].shape, positions[i], parts[i].shape);
+            parts[0].shape(), positions[i], parts[i].shape());
     starts.push_back(starts.back() + shape[axis]);
     check_shape("cat", {starts.back()});
   }
   shape[axis] = starts.back();
 
-  const Array result = std::ranges::any_of(parts, has_channels_innermost) ? Array::channels_last(shape, dtype)
-                                                                          : Array::empty(shape, dtype);
-  if (result.numel() > 0 && !join_on_onednn(result, parts, axis) && !copy_rows(result, parts, axis)) {
-    for (size_t i = 0; i < parts.size(); ++i) copy(result.slice(axis, starts[i], parts[i].shape[axis]), parts[i]);
-  }
-  return Recorder("cat", tensors).finish(result, [axis, starts, positions](Backward& pass) {
-    for (size_t i = 0; i < positions.size(); ++i) {
-      pass.set(positions[i], pass.grad().slice(axis, starts[i], starts[i + 1] - starts[i]));
-    }
-  });
+  return call(Concatenation(shape, dtype, axis, std::move(starts)), parts);
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, int64_t dim) {

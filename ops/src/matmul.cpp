@@ -3,9 +3,8 @@
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "linear/product.h"
+#include "operator.h"
 #include "primitive.h"
-#include "recorder.h"
-#include "reference_check.h"
 
 namespace kiln {
 namespace {
@@ -45,27 +44,36 @@ Array multiply(SignatureCache& cache, const Array& left, const Array& right) {
     };
     return Primitive(cache, describe, 2.0 * static_cast<double>(a.numel()) * static_cast<double>(b.shape[2]));
   };
-  cached(cache, cache::Signature(a.shape, b.shape, a.is_contiguous(), b.is_contiguous()), make)
+  cached(cache, cache::Signature(a.dtype, a.shape, b.shape, a.is_contiguous(), b.is_contiguous()), make)
       ->run({{DNNL_ARG_SRC, a.read<float>()},
              {DNNL_ARG_WEIGHTS, b.read<float>()},
              {DNNL_ARG_DST, result.write<float>()}});
   return result;
 }
 
-Tensor stacked_product(const Tensor& left, const Tensor& right) {
-  if (reference_check::applies(left)) {
-    return reference_check::run(kOp, {left, right}, [](const auto& x) { return stacked_product(x[0], x[1]); });
+/// Of two matrices, or of two stacks of as many.
+struct Product final : autograd::Operator {
+  explicit Product(SignatureCache& its_cache = forward_cache) : Operator(kOp, Kind::Fast), cache(&its_cache) {}
+
+  Array forward(autograd::Forward& call) override {
+    const Array& a = call.input(0);
+    const Array& b = call.input(1);
+    if (call.needs(1)) call.save_input(0, a);
+    if (call.needs(0)) call.save_input(1, b);
+    return a.rank() == 3 ? multiply(*cache, a, b) : multiply(*cache, a.unsqueeze(0), b.unsqueeze(0)).select(0, 0);
   }
-  autograd::Recorder record(kOp, {&left, &right});
-  const Array& a = array_of(kOp, left);
-  const Array& b = array_of(kOp, right);
-  record.save({record.if_needed(1, a), record.if_needed(0, b)});
-  return record.finish(multiply(forward_cache, a, b), [](autograd::Backward& pass) {
-    const Array dy = plain_or_transposed(pass.grad());
-    if (pass.needs(0)) pass.set(0, multiply(backward_cache, dy, pass.saved(1).transpose(1, 2)));
-    if (pass.needs(1)) pass.set(1, multiply(backward_cache, pass.saved(0).transpose(1, 2), dy));
-  });
-}
+
+  void vjp(autograd::Backward& pass) const override {
+    Tensor dy = pass.tracked_grad();
+    if (!dy.transpose(-1, -2).is_contiguous()) dy = dy.contiguous();
+    if (pass.needs(0)) pass.set(0, call(Product(backward_cache), dy, pass.tracked_input(1).transpose(-1, -2)));
+    if (pass.needs(1)) pass.set(1, call(Product(backward_cache), pass.tracked_input(0).transpose(-1, -2), dy));
+  }
+
+  SignatureCache* cache;
+};
+
+Tensor stacked_product(const Tensor& left, const Tensor& right) { return call(Product(), left, right); }
 
 /// An operand with as many batch axes as the result has. Where it was expanded to match `other`, broadcasting takes
 /// over, unless each copy is owed a gradient of its own.
@@ -128,9 +136,10 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
       broadcast_shapes("matmul (batch dimensions)", a.shape.slice(0, a.rank() - 2), b.shape.slice(0, b.rank() - 2));
   const Shape shape = join(batch, {rows, columns});
   check_shape(kOp, shape);
+  if (batch.empty()) return stacked_product(input, other);
   if (b.shape.slice(0, b.rank() - 2).numel() == 1) {
     // One matrix on the right makes it one tall product.
-    return stacked_product(input.reshape({1, batch.numel() * rows, depth}), other.reshape({1, depth, columns}))
+    return stacked_product(input.reshape({batch.numel() * rows, depth}), other.reshape({depth, columns}))
         .reshape(shape);
   }
   const Shape unit = Shape::filled(shape.size(), 1);

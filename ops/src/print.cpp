@@ -6,7 +6,7 @@
 #include <ostream>
 
 #include "dispatch.h"
-#include "node.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {
@@ -103,8 +103,8 @@ std::vector<std::string> notes_on(const Tensor& tensor, const Array& array) {
   if (is_empty && array.rank() != 1) notes.push_back(fmt::format("size=({})", fmt::join(array.shape, ", ")));
   const bool type_shows = !is_empty && (array.dtype == DType::Int64 || array.dtype == DType::Bool);
   if (array.dtype != DType::Float32 && !type_shows) notes.push_back(fmt::format("dtype={}", array.dtype));
-  if (const auto node = autograd::node_of(*TensorImpl::of("to_string", tensor))) {
-    notes.push_back(node->is_leaf() ? "requires_grad=True" : fmt::format("grad_fn=<{}>", node->name));
+  if (tensor.requires_grad()) {
+    notes.push_back(tensor.is_leaf() ? "requires_grad=True" : fmt::format("grad_fn=<{}>", maker_of(tensor)));
   }
   return notes;
 }

@@ -170,7 +170,7 @@ class Doubling : public Pending {
 };
 
 Array doubled(const Array& input, int& runs) {
-  return deferred(input.shape, input.strides, std::make_shared<Doubling>(input, runs));
+  return deferred(input.shape, input.strides, DType::Float32, std::make_shared<Doubling>(input, runs));
 }
 
 TEST(Storage, APendingResultRunsOnceAndOnlyIfRead) {
@@ -287,7 +287,7 @@ TEST(Storage, AFailedComputationBlocksNoWriteToItsInputs) {
     Array input;
   };
   const Array input = counting({2});
-  const Array result = deferred({2}, {1}, std::make_shared<Failing>(input));
+  const Array result = deferred({2}, {1}, DType::Float32, std::make_shared<Failing>(input));
   input.write<float>()[0] = 7;
   EXPECT_EQ(input.read<float>()[0], 7);
   EXPECT_ERROR("out of memory", result.materialize());

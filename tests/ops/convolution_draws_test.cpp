@@ -5,7 +5,8 @@
 #include <limits>
 
 #include "draws.h"
-#include "quantized/layer.h"
+#include "int8_operators.h"
+#include "shapes.h"
 
 namespace kiln::draws {
 namespace {
@@ -104,7 +105,7 @@ TEST(ConvolutionDraws, AwkwardGeometry) {
 TEST(ConvolutionDraws, Int8OnAwkwardGeometry) {
   for_each_seed(300, [] {
     const Call call(awkward_conv());
-    const fusion::Grid grid{0.25F, pick<int32_t>({0, 77, 128, 255})};
+    const Quantization grid{0.25F, pick<int32_t>({0, 77, 128, 255})};
     SCOPED_TRACE(call.text() + fmt::format(" zero point {}", grid.zero_point));
     const Tensor x = (randint(256, call.input) - grid.zero_point) * grid.scale;
     const quantized::Layer layer{(2 * randint(-63, 64, call.weight)).to(DType::Int8), rand({call.weight[0]}) + 0.5,

@@ -194,9 +194,22 @@ TEST(Fusion, AResidualBlockIsOneConvolutionInInference) {
 }
 
 TEST(Fusion, AnActivationJoinsALinearLayer) {
-  const Tensor x = randn({5, 32});
-  const Tensor weight = randn({32, 32});
+  const Tensor x = randn({5, 128});
+  const Tensor weight = randn({128, 128});
   EXPECT_THAT(passes_of([&] { gelu(linear(x, weight)).materialize(); }), testing::ElementsAre("linear forward"));
+}
+
+TEST(Fusion, AnyFunctionOfOneTensorJoinsAConvolution) {
+  const Tensor x = randn({2, 16, 8, 8});
+  const Tensor weight = randn({16, 16, 1, 1});
+  const Tensor plain = conv2d(x, weight).clone();
+  for (const auto function : std::initializer_list<Tensor (*)(Tensor)>{exp, [](Tensor y) { return 1 - std::move(y); },
+                                                                       [](Tensor y) { return pow(std::move(y), 2); }}) {
+    Tensor result;
+    EXPECT_THAT(passes_of([&] { (result = function(conv2d(x, weight))).materialize(); }),
+                testing::ElementsAre("convolution forward"));
+    EXPECT_TRUE(equal(result, function(plain)));
+  }
 }
 
 TEST(Fusion, BatchNormAndReluTakeNoPassInTraining) {

@@ -10,7 +10,7 @@
 #include "expect_tensor.h"
 #include "memory_use.h"
 #include "scratch_folder.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::draws {
 namespace {

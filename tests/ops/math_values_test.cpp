@@ -11,7 +11,7 @@
 
 #include "expect_error.h"
 #include "expect_tensor.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {

@@ -12,7 +12,7 @@
 #include "expect_error.h"
 #include "kernel_scope.h"
 #include "layouts.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::table {
 
@@ -68,6 +68,7 @@ struct Variation {
   bool hands_over = false;
   bool grad_mode = true;
   std::optional<size_t> only_gradient_of;
+  bool create_graph = false;
 };
 
 class Settings : Scoped {
@@ -113,7 +114,8 @@ Outcome run(const Row& row, const Variation& variation) {
     const Tensor values = randn(outcome.result.shape()).to(variation.dtype);
     const Tensor upstream = laid_out(values, variation.gradient_order);
     // The product makes a gradient that the operator may overwrite.
-    (variation.hands_over ? outcome.result * 1 : outcome.result).backward(upstream);
+    (variation.hands_over ? outcome.result * 1 : outcome.result)
+        .backward(upstream, {.create_graph = variation.create_graph});
     EXPECT_TRUE(equal(upstream, values)) << "backward changed the caller's gradient";
   }
   outcome.result.materialize();
@@ -189,6 +191,20 @@ TEST_P(Operator, PassesGradcheck) {
   if (!result.requires_grad()) return;
   const auto function = [&](std::vector<Tensor>& inputs) { return row.call({inputs, true}); };
   EXPECT_THAT(function, HasCorrectGradients(make_inputs(row), {.max_elements = 16}));
+}
+
+TEST_P(Operator, PassesGradgradcheck) {
+  const Row& row = GetParam();
+  if (!run(row, {}).result.requires_grad()) return;
+  const auto function = [&](std::vector<Tensor>& inputs) { return row.call({inputs, true}); };
+  EXPECT_THAT(function, HasCorrectSecondGradients(make_inputs(row), {.max_elements = 8}));
+}
+
+TEST_P(Operator, GivesTheSameGradientsWithAGraph) {
+  expect_same_outcome(GetParam(), {.create_graph = true});
+  expect_same_outcome(
+      GetParam(),
+      {.gradient_order = Order::Strided, .source = Source::BatchNorm, .hands_over = true, .create_graph = true});
 }
 
 TEST_P(Operator, RefusesBadCalls) {

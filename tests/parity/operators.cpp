@@ -1,5 +1,6 @@
 // One row for each operator. A row leaves absent attributes to Kiln's defaults, so those are checked too.
 
+#include <kiln/autograd.h>
 #include <kiln/nn/attention.h>
 #include <kiln/ops.h>
 
@@ -153,7 +154,27 @@ Tensor encoder_layer(Call& c) {
   return layer(c.tensor("src"), options<nn::TransformerEncoderLayerCall>(c));
 }
 
+// Two whole networks, as cases.py has them.
+
+Tensor convolutional(Call& call) {
+  Tensor x = batch_norm(conv2d(call.input(), call.tensor("first"), {}, {.padding = 1}), {}, {}, call.tensor("gain"), {},
+                        {.training = true});
+  x = local_response_norm(max_pool2d(relu_(std::move(x)), 3, {.stride = 2, .padding = 1}), 3, {.alpha = 0.5});
+  x = gelu(group_norm(conv_transpose2d(std::move(x), call.tensor("up"), {}, {.stride = 2}), 2));
+  return cross_entropy(linear(avg_pool2d(std::move(x), 4).flatten(1), call.tensor("last")), call.tensor("target"));
+}
+
+Tensor laplacian(Call& call) {
+  const Tensor x = call.input();
+  const auto slope = [&](const Tensor& y) { return autograd::grad({sum(y)}, {x}, {.create_graph = true})[0]; };
+  const Tensor slopes =
+      slope(linear(silu(linear(tanh(linear(x, call.tensor("first"))), call.tensor("second"))), call.tensor("last")));
+  return slope(slopes.select(1, 0)).select(1, 0) + slope(slopes.select(1, 1)).select(1, 1);
+}
+
 const std::map<std::string, Operator> kOperators{
+    {"convolutional", convolutional},
+    {"laplacian", laplacian},
     {"MultiheadAttention", multihead_attention},
     {"TransformerEncoderLayer", encoder_layer},
     {"adaptive_avg_pool1d", adaptive_pooling(adaptive_avg_pool1d)},

@@ -2,6 +2,8 @@
 
 #include <kiln/ops/creation.h>
 
+#include <kiln/autograd.h>
+#include <kiln/ops.h>
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -52,6 +54,30 @@ json parse_attributes(const std::string& text) {
 
 }  // namespace
 
+/// The gradients of half the sum of the squares of the first ones, which are checked again on the way.
+void check_second(const Operator& op, const json& attributes, const StateDict& inputs, const StateDict& first,
+                  const Tensor& upstream, const StateDict& second) {
+  Call call(inputs, attributes);
+  std::vector<Tensor> leaves;
+  leaves.reserve(first.size());
+  for (const auto& [name, expected] : first) leaves.push_back(inputs.at(name).requires_grad_());
+  const auto gradients = autograd::grad(
+      {op(call)}, leaves, {.grad_outputs = {upstream.requires_grad_()}, .allow_unused = true, .create_graph = true});
+  Tensor total = zeros({}, {.requires_grad = true});
+  for (size_t i = 0; const auto& [name, expected] : first) {
+    const Tensor gradient = gradients[i].defined() ? gradients[i] : zeros(leaves[i].shape());
+    compare("grad." + name + " with a graph", gradient, expected);
+    total = total + sum(pow(gradient, 2)) / 2;
+    ++i;
+  }
+  total.backward();
+  for (const auto& [name, expected] : second) {
+    require(name == "grad_output" || first.contains(name), "unknown tensor second.{}", name);
+    const Tensor& leaf = name == "grad_output" ? upstream : inputs.at(name);
+    compare("second." + name, leaf.grad().defined() ? leaf.grad() : zeros(leaf.shape()), expected);
+  }
+}
+
 void run_case(const std::string& path) {
   Metadata metadata = load_metadata(path);
   require(metadata.contains("op"), "the metadata names no op");
@@ -62,6 +88,7 @@ void run_case(const std::string& path) {
   StateDict rest = load(path);
   const StateDict inputs = extract(rest, "input.");
   const StateDict gradients = extract(rest, "grad.");
+  const StateDict second = extract(rest, "second.");
   const StateDict updated = extract(rest, "after.");
   for (const auto& [name, tensor] : rest) require(name == "output" || name == "grad_output", "unknown tensor {}", name);
   for (const auto& [name, tensor] : updated) require(inputs.contains(name), "unknown tensor after.{}", name);
@@ -82,6 +109,10 @@ void run_case(const std::string& path) {
     compare("grad." + name, input.grad().defined() ? input.grad() : zeros(input.shape()), expected);
   }
   for (const auto& [name, expected] : updated) compare("after." + name, inputs.at(name), expected);
+  if (second.empty()) return;
+  require(!gradients.empty(), "second gradients need the first ones");
+  StateDict fresh = load(path);
+  check_second(row->second, attributes, extract(fresh, "input."), gradients, rest["grad_output"], second);
 }
 
 bool run_folder(const std::string& folder, std::ostream& report) {

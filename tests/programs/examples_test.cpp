@@ -62,6 +62,21 @@ TEST_F(Examples, Autoencoder) {
   EXPECT_EQ(read_image(folder.path("autoencoder/outputs.png")).shape(), Shape({3, 122, 482}));
 }
 
+TEST_F(Examples, Physics) {
+  const std::string output = output_of(
+      {"physics", "--steps", "100", "--iterations", "150", "--points", "200", "--out", folder.path("physics")});
+  EXPECT_LT(number_after("relative error ", output), 0.02);
+  EXPECT_EQ(read_image(folder.path("physics/solution.png")).shape(), Shape({3, 164, 488}));
+}
+
+TEST_F(Examples, Wgan) {
+  // Without a penalty that works, the estimate grows far beyond the largest distance between two images.
+  const double distance = number_after("distance ", train("wgan", 6));
+  EXPECT_GT(distance, 0);
+  EXPECT_LT(distance, 28);
+  EXPECT_EQ(read_image(folder.path("wgan/samples.png")).shape(), Shape({3, 122, 482}));
+}
+
 TEST_F(Examples, FineTuneSavesNothingFromOneClassOrFromALossThatIsNotFinite) {
   output_of({"fashion_to_png", "--data", folder.path(), "--out", folder.path("png"), "--count", "80"});
   const StateDict weights = examples::ResNet18().state_dict();

@@ -116,7 +116,9 @@ TEST(Workloads, HaveTheSizesOfPyTorchs) {
                                                                    {"unet", {66, 117412}},
                                                                    {"unet_variable", {66, 117412}},
                                                                    {"resnet18_infer", {122, 11689512}},
-                                                                   {"dense_gelu_infer", {16, 8398848}}};
+                                                                   {"dense_gelu_infer", {16, 8398848}},
+                                                                   {"physics", {8, 8577}},
+                                                                   {"wgan_critic", {6, 36513}}};
   ASSERT_EQ(workloads().size(), expected.size());
   for (const auto& [name, workload] : workloads()) {
     const auto model = workload.build();

@@ -8,7 +8,7 @@
 #include "layout.h"
 #include "packed.h"
 #include "pending.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {
@@ -160,7 +160,7 @@ TEST(Optimizer, AStepThatRunsOutOfMemoryChangesNothing) {
   optim::Adam optimizer({first, second}, {.lr = 1});
   const size_t entries = optimizer.state_dict().size();
   sum(linear(ones({8, 50}), first)).backward();
-  second.set_grad(wrap(deferred({3}, {1}, std::make_shared<Failing>())));
+  second.set_grad(wrap(deferred({3}, {1}, DType::Float32, std::make_shared<Failing>())));
   EXPECT_ERROR("out of memory", optimizer.step());
   EXPECT_TRUE(equal(first, zeros({40, 50})));
   EXPECT_EQ(optimizer.state_dict().size(), entries);
@@ -326,6 +326,30 @@ TEST(Optimizer, TheNanCheckNamesAStep) {
   set_checks({.nan = true});
   EXPECT_ERROR("Adam's step made NaN", adam.step());
   set_checks({});
+}
+
+TEST(Lbfgs, BacksAwayFromALossThatIsNotFinite) {
+  const Tensor x = tensor({3.0}, {.requires_grad = true});
+  optim::LBFGS optimizer({x}, {.lr = 50, .max_eval = 100, .line_search_fn = "strong_wolfe"});
+  optimizer.step([&] {
+    optimizer.zero_grad();
+    Tensor loss = sum(x - log(x));
+    loss.backward();
+    return loss;
+  });
+  EXPECT_NEAR(x.item(), 1, 1e-2);
+}
+
+TEST(Lbfgs, RefusesWhatItCannotDo) {
+  const Tensor x = ones({2}, {.requires_grad = true});
+  optim::LBFGS optimizer({x});
+  EXPECT_ERROR("step needs a closure", optimizer.step());
+  EXPECT_ERROR("only one group", optimizer.add_param_group({ones({1}, {.requires_grad = true})}));
+  EXPECT_ERROR("must return the loss", optimizer.step([&] { return x * 2; }));
+  EXPECT_ERROR("line_search_fn must be", optim::LBFGS({x}, {.line_search_fn = "wolfe"}));
+  StateDict state = optimizer.state_dict();
+  state["shared.move"] = ones({3});
+  EXPECT_ERROR("move", optimizer.load_state_dict(state));
 }
 
 }  // namespace

@@ -77,6 +77,35 @@ TEST(PyTorchSteps, Optimizers) {
   descend("rmsprop_both", rmsprop({.alpha = 0.9, .momentum = 0.7, .centered = true}));
 }
 
+void minimize(const std::string& name, const LBFGSOptions& options) {
+  const Tensor x = ((arange(6).to(DType::Float64) * 0.4) - 1.2).requires_grad_();
+  double calls = 0;
+  StateDict state = LBFGS({x}, options).state_dict();
+  for (int step = 0; step < 6; ++step) {
+    LBFGS optimizer({x});
+    optimizer.load_state_dict(state);
+    optimizer.step([&] {
+      ++calls;
+      optimizer.zero_grad();
+      const Tensor front = x.slice(0, 0, -1);
+      Tensor loss = sum(10 * pow(x.slice(0, 1) - pow(front, 2), 2) + pow(1 - front, 2)) * (options.maximize ? -1 : 1);
+      loss.backward();
+      return loss;
+    });
+    state = optimizer.state_dict();
+  }
+  std::vector<double> values = x.to_vector<double>();
+  values.push_back(calls);
+  expect_pytorch(name, values, 1e-8);
+}
+
+TEST(PyTorchSteps, Lbfgs) {
+  minimize("lbfgs", {.lr = 0.1, .max_iter = 3});
+  minimize("lbfgs_wolfe", {.max_iter = 4, .max_eval = 25, .history_size = 5, .line_search_fn = "strong_wolfe"});
+  minimize("lbfgs_far", {.lr = 30, .max_iter = 4, .line_search_fn = "strong_wolfe", .maximize = true});
+  minimize("lbfgs_near", {.lr = 1e-3, .max_iter = 2, .max_eval = 9, .line_search_fn = "strong_wolfe"});
+}
+
 TEST(PyTorchSteps, Clipping) {
   using namespace nn::utils;
   const MakeOptimizer plain = sgd({.lr = 0.02});

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "array_math.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 

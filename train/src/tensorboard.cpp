@@ -1,5 +1,6 @@
 // An event file is a run of TFRecords, each of which holds one `tensorflow.Event` as a protocol buffer.
 
+#include <crc32c/crc32c.h>
 #include <fcntl.h>
 #include <kiln/tensorboard.h>
 #include <unistd.h>
@@ -17,7 +18,7 @@
 #include "file.h"
 #include "image/codecs.h"
 #include "require.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {
@@ -51,17 +52,7 @@ std::string field(int number, std::string_view bytes) {
 
 /// CRC-32C, which is not zlib's CRC, rotated and offset as TFRecords ask.
 std::string checksum(std::string_view bytes) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table{};
-    for (uint32_t byte = 0; byte < table.size(); ++byte) {
-      table[byte] = byte;
-      for (int bit = 0; bit < 8; ++bit) table[byte] = (table[byte] >> 1) ^ ((table[byte] & 1) * 0x82f63b78);
-    }
-    return table;
-  }();
-  uint32_t crc = ~0U;
-  for (const char byte : bytes) crc = kTable[(crc ^ static_cast<uint8_t>(byte)) & 0xff] ^ (crc >> 8);
-  return bytes_of(std::rotr(~crc, 15) + 0xa282ead8);
+  return bytes_of(std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xa282ead8);
 }
 
 std::string summary(std::string_view op, std::string_view tag, const std::string& content) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/call_with.h>
 #include <kiln/function_ref.h>
 #include <kiln/tensor.h>
 
@@ -43,8 +44,6 @@ std::ostream& operator<<(std::ostream& stream, const GradcheckResult& result);
 
 namespace detail {
 
-using Tensors = std::vector<Tensor>;
-
 /// What gradcheck calls, and the state that it holds.
 struct GradcheckSubject {
   FunctionRef<Tensors(Tensors&)> call;
@@ -53,7 +52,8 @@ struct GradcheckSubject {
 };
 
 GradcheckResult run_gradcheck(const GradcheckSubject& subject, const Tensors& inputs, const GradcheckOptions& options);
-[[noreturn]] void refuse_input_count(size_t count);
+GradcheckResult run_gradgradcheck(const GradcheckSubject& subject, const Tensors& inputs,
+                                  const GradcheckOptions& options);
 
 template <class T>
 concept HasNamedState = requires(T& module) {
@@ -61,31 +61,16 @@ concept HasNamedState = requires(T& module) {
   module.named_buffers();
 };
 
-/// Calls `function` with as many separate arguments as there are inputs.
-template <class Function, class... Arguments>
-Tensors call_spread(Function& function, Tensors& inputs, Arguments&... arguments) {
-  constexpr size_t kMostArguments = 8;
-  if (sizeof...(Arguments) < inputs.size()) {
-    if constexpr (sizeof...(Arguments) < kMostArguments) {
-      return call_spread(function, inputs, arguments..., inputs[sizeof...(Arguments)]);
-    }
-  } else if constexpr (requires { Tensors{function(arguments...)}; }) {
-    return Tensors{function(arguments...)};
-  } else if constexpr (requires { function.forward(arguments...); }) {
-    return Tensors{function.forward(arguments...)};
-  }
-  refuse_input_count(inputs.size());
-}
-
 template <class Function>
-Tensors call_with(Function& function, Tensors& inputs) {
-  if constexpr (requires { Tensors{function(inputs)}; }) {
-    return Tensors{function(inputs)};
-  } else if constexpr (requires { function.forward(inputs); }) {
-    return Tensors{function.forward(inputs)};
-  } else {
-    return call_spread(function, inputs);
+GradcheckResult check_with(decltype(run_gradcheck) run, const char* op, Function& function, const Tensors& inputs,
+                           const GradcheckOptions& options) {
+  const auto call = [&](Tensors& arguments) { return call_with(op, function, arguments); };
+  GradcheckSubject subject{call, {}, {}};
+  if constexpr (HasNamedState<Function>) {
+    subject.parameters = function.named_parameters();
+    subject.buffers = function.named_buffers();
   }
+  return run(subject, inputs, options);
 }
 
 }  // namespace detail
@@ -104,13 +89,15 @@ Tensors call_with(Function& function, Tensors& inputs) {
 template <class Function>
 GradcheckResult gradcheck(Function&& function, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options = {}) {
-  const auto call = [&](detail::Tensors& arguments) { return detail::call_with(function, arguments); };
-  detail::GradcheckSubject subject{call, {}, {}};
-  if constexpr (detail::HasNamedState<Function>) {
-    subject.parameters = function.named_parameters();
-    subject.buffers = function.named_buffers();
-  }
-  return detail::run_gradcheck(subject, inputs, options);
+  return detail::check_with(detail::run_gradcheck, "gradcheck", function, inputs, options);
+}
+
+/// The same for second derivatives: `gradcheck` of the function that gives the gradients, with respect to the inputs
+/// and to the upstream gradients.
+template <class Function>
+GradcheckResult gradgradcheck(Function&& function, const std::vector<Tensor>& inputs,
+                              const GradcheckOptions& options = {}) {
+  return detail::check_with(detail::run_gradgradcheck, "gradgradcheck", function, inputs, options);
 }
 
 }  // namespace kiln

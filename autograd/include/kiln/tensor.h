@@ -1,6 +1,7 @@
 #pragma once
 
 #include <kiln/dtype.h>
+#include <kiln/removable_handle.h>
 #include <kiln/shape.h>
 
 #include <limits>
@@ -15,6 +16,8 @@ struct TensorImpl;
 struct BackwardOptions {
   /// Keeps the saved tensors, so that backward can run through the graph again.
   bool retain_graph = false;
+  /// Gives the gradients a graph of their own, so that they can be differentiated. It retains this graph too.
+  bool create_graph = false;
 };
 
 /// A cheap handle to an array of numbers and its place in the autograd graph. Copies of a handle are the same tensor.
@@ -122,6 +125,14 @@ class Tensor {
   void set_grad(const Tensor& gradient) const;
   /// Makes backward keep the gradient of a tensor that is not a leaf.
   void retain_grad() const;
+  /// Calls `hook` with this tensor's whole gradient in each backward pass. It returns nothing, an undefined tensor, or
+  /// a gradient to use instead.
+  template <class Function>
+  RemovableHandle register_hook(Function hook) const {
+    return add_hook(detail::returning<Tensor>(std::move(hook)));
+  }
+  using Hook = std::function<Tensor(const Tensor&)>;
+
   /// Adds the gradient of this single number to every leaf that requires one.
   void backward(const BackwardOptions& options = {}) const;
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
@@ -129,6 +140,7 @@ class Tensor {
  private:
   friend struct TensorImpl;
 
+  RemovableHandle add_hook(Hook hook) const;
   void read_item(void* value, DType dtype) const;
   void read_all(void* values, DType dtype) const;
   void* memory(DType dtype, bool for_writing) const;

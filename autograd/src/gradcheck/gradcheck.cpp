@@ -3,6 +3,7 @@
 
 #include <kiln/gradcheck.h>
 
+#include <kiln/functional.h>
 #include <algorithm>
 #include <cmath>
 #include <ostream>
@@ -240,9 +241,29 @@ GradcheckResult detail::run_gradcheck(const GradcheckSubject& subject, const Ten
   return autograd::Check(subject, inputs, options).run();
 }
 
-void detail::refuse_input_count(size_t count) {
-  fail("gradcheck: the function cannot be called with {} tensors, or does not return a Tensor or a vector of them",
-       count);
+GradcheckResult detail::run_gradgradcheck(const GradcheckSubject& subject, const Tensors& inputs,
+                                          const GradcheckOptions& options) {
+  Generator random = Generator(options.seed).fork(1);
+  autograd::Probe first(subject, inputs, random);
+  first.gradients(false);
+  Tensors variables;
+  for (const auto& variable : first.variables()) variables.push_back(variable.tensor);
+
+  const auto gradients = [&](Tensors& arguments) {
+    Tensors outputs = subject.call(arguments);
+    std::erase_if(outputs,
+                  [](const Tensor& output) { return !output.defined() || !is_floating_point(output.dtype()); });
+    return detail::pull_back(outputs, variables, first.upstream(), {.create_graph = true});
+  };
+  GradcheckSubject second{gradients, subject.parameters, subject.buffers};
+  for (size_t i = 0; i < first.upstream().size(); ++i) {
+    second.parameters.emplace_back(fmt::format("the upstream gradient {}", i), first.upstream()[i].requires_grad_());
+  }
+  return run_gradcheck(second, inputs, options);
+}
+
+void detail::refuse_input_count(const char* op, size_t count) {
+  fail("{}: the function cannot be called with {} tensors, or does not return a Tensor or a vector of them", op, count);
 }
 
 std::string to_string(const GradcheckResult& result) {

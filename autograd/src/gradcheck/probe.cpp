@@ -58,12 +58,6 @@ double mean_magnitude(const Values& values) {
 
 }  // namespace
 
-Shape index_of(int64_t element, const Shape& shape) {
-  Shape index = shape;
-  for (int64_t axis = shape.size() - 1; axis >= 0; element /= shape[axis--]) index[axis] = element % shape[axis];
-  return index;
-}
-
 Probe::Probe(const detail::GradcheckSubject& subject, const std::vector<Tensor>& inputs, Generator& random)
     : subject_(&subject), inputs_(&inputs), random_(&random) {
   const auto is_marked = [](const Tensor& input) { return input.defined() && input.requires_grad(); };
@@ -99,7 +93,7 @@ void Probe::evaluate(bool in_float64, const Nudge& nudge, Use use) {
   for (size_t i = 0; i < variables_.size(); ++i) {
     TensorImpl& impl = substitution.replace(variables_[i].tensor, variables_[i].point);
     Array seen = scope ? scope->copy_of(impl.array) : impl.array;
-    impl.node = make_node("leaf", seen);
+    make_leaf(impl, seen);
     if (i != nudge.variable || nudge.step == 0) continue;
     if (nudge.offsets != nullptr) {
       Values steps = *nudge.offsets;

@@ -34,6 +34,9 @@ class Probe {
   Probe(const detail::GradcheckSubject& subject, const std::vector<Tensor>& inputs, Generator& random);
 
   const std::vector<Variable>& variables() const { return variables_; }
+  /// One for each floating-point result, once the function has been called.
+  const std::vector<Tensor>& upstream() const { return upstream_; }
+
   /// What backward gives for each variable.
   std::vector<Values> gradients(bool in_float64);
   Slope slope(size_t variable, int64_t element, double step);
@@ -65,7 +68,5 @@ class Probe {
   std::vector<Values> weights_;  ///< The values of `upstream_`.
   std::vector<Values> center_;   ///< The outputs at the point itself.
 };
-
-Shape index_of(int64_t element, const Shape& shape);
 
 }  // namespace kiln::autograd

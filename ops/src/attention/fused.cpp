@@ -125,7 +125,7 @@ class Weights {
     for (int64_t first = 0; first < job_.queries; first += block_rows_) {
       const int64_t rows = std::min(block_rows_, job_.queries - first);
       const Scores scores{weights_.data, rows, is_causal ? std::min(job_.keys, first + rows) : job_.keys, pitch_,
-                          scale};
+                          static_cast<float>(scale)};
       const int64_t padded = round_up(scores.columns, gemm::lanes());
       multiply(query.from_row(first), key_columns_, weights_, rows, padded, job_.key_size);
       normalize(scores, mask.from_row(first).data, mask.pitch, is_causal ? first + 1 : job_.keys);

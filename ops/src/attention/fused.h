@@ -17,7 +17,7 @@ struct Operands {
 };
 
 struct Settings {
-  float scale;
+  double scale;
   bool is_causal;
   std::optional<DropoutMask> dropout;
 };

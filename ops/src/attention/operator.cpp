@@ -11,11 +11,10 @@
 
 #include "array_math.h"
 #include "attention/fused.h"
-#include "attention/weights.h"
+#include "attention_weights.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
-#include "recorder.h"
-#include "reference_check.h"
+#include "operator.h"
 
 namespace kiln {
 namespace {
@@ -38,59 +37,75 @@ Array with_whole_rows(const Array& array) {
   return array.shape.back() == 1 || array.strides.back() == 1 ? array : to_contiguous(array);
 }
 
-Tensor fused(const Shape& batch, const Shape& scores, const Tensor& query, const Tensor& key, const Tensor& value,
-             const AttentionOptions& options) {
-  const auto batched = [&](const Tensor& tensor) {
-    const Array& array = array_of(kOp, tensor);
-    return with_whole_rows(array).expand(join(batch, matrix_shape(array)));
-  };
-  attention::Operands in{batched(query), batched(key), batched(value), optional_array(additive(options.attn_mask))};
-  if (in.mask.defined()) {
-    Shape rows = in.mask.shape.empty() ? Shape{1} : in.mask.shape;
-    rows.back() = scores.back();
-    in.mask = with_whole_rows(in.mask.expand(rows)).expand(scores);
-  }
-  attention::Settings settings{static_cast<float>(scale_of(query, options)), options.is_causal};
-  if (options.dropout_p > 0) settings.dropout.emplace(options.dropout_p);
-
-  autograd::Recorder record(kOp, {&query, &key, &value});
-  record.save({in.query, in.key, in.value, in.mask});
-  return record.finish(attention::forward(in, settings), [settings](autograd::Backward& pass) {
-    const auto gradients = attention::backward({pass.saved(0), pass.saved(1), pass.saved(2), pass.saved(3)}, settings,
-                                               with_whole_rows(pass.grad()));
-    for (size_t i = 0; i < gradients.size(); ++i) pass.set(i, gradients[i]);
-  });
-}
-
-Tensor masked_scores(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  Tensor scores = matmul(query, key.transpose(-1, -2)) * scale_of(query, options);
-  if (options.attn_mask.defined()) scores = std::move(scores) + additive(options.attn_mask);
-  if (options.is_causal) {
+/// `mask` is additive or absent.
+Tensor weights_of(const Tensor& query, const Tensor& key, const Tensor& mask, const attention::Settings& settings) {
+  Tensor scores = matmul(query, key.transpose(-1, -2)) * settings.scale;
+  if (mask.defined()) scores = std::move(scores) + mask;
+  if (settings.is_causal) {
     scores = masked_fill(std::move(scores), arange(key.size(-2)) > arange(query.size(-2)).unsqueeze(1), kHidden);
   }
-  return scores;
-}
-
-}  // namespace
-
-Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  Tensor scores = masked_scores(query, key, options);
   const Tensor is_blind = all(scores == kHidden, -1, {.keepdim = true});
   Tensor weights = any(is_blind).item<bool>()
                        ? masked_fill(softmax(masked_fill(std::move(scores), is_blind, 0), -1), is_blind, 0)
                        : softmax(std::move(scores), -1);
-  return dropout(std::move(weights), {.p = options.dropout_p});
+  return settings.dropout ? settings.dropout->drop(std::move(weights)) : weights;
+}
+
+attention::Settings settings_of(const Tensor& query, const AttentionOptions& options) {
+  attention::Settings settings{scale_of(query, options), options.is_causal};
+  if (options.dropout_p > 0) settings.dropout.emplace(options.dropout_p);
+  return settings;
+}
+
+/// Its inputs are the query, the key, the value and an additive mask.
+struct Attention final : autograd::Operator {
+  Attention(const Shape& of_scores, const attention::Settings& given)
+      : Operator(kOp, Kind::Fast), scores(of_scores), settings(given) {}
+
+  Array forward(autograd::Forward& call) override {
+    const bool is_fast =
+        is_accelerated(call.input(0)) && is_accelerated(call.input(1)) && is_accelerated(call.input(2));
+    if (!is_fast || call.needs(3) || prefers_onednn()) return {};
+    for (size_t i = 0; i < 4; ++i) call.save_input(i, call.input(i));
+    return attention::forward(operands(call), settings);
+  }
+
+  Tensor composite(const autograd::Tensors& x) const override {
+    return matmul(weights_of(x[0].expand(batched(array_of(kOp, x[0]))), x[1], x[3], settings), x[2]);
+  }
+
+  void backward(autograd::Backward& pass) const override {
+    const auto gradients = attention::backward(operands(pass), settings, with_whole_rows(pass.grad()));
+    for (size_t i = 0; i < gradients.size(); ++i) pass.set(i, gradients[i]);
+  }
+
+  void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
+
+  Shape batched(const Array& array) const { return join(scores.slice(0, scores.size() - 2), matrix_shape(array)); }
+
+  attention::Operands operands(const auto& call) const {
+    const auto operand = [&](size_t i) { return with_whole_rows(call.input(i)).expand(batched(call.input(i))); };
+    Array mask = call.input(3);
+    if (mask.defined()) {
+      Shape rows = mask.shape.empty() ? Shape{1} : mask.shape;
+      rows.back() = scores.back();
+      mask = with_whole_rows(mask.expand(rows)).expand(scores);
+    }
+    return {operand(0), operand(1), operand(2), mask};
+  }
+
+  Shape scores;
+  attention::Settings settings;
+};
+
+}  // namespace
+
+Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
+  return weights_of(query, key, additive(options.attn_mask), settings_of(query, options));
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
-  if (reference_check::applies(query)) {
-    return reference_check::run(kOp, {query, key, value, options.attn_mask}, [&](const auto& x) {
-      AttentionOptions own = options;
-      own.attn_mask = x[3];
-      return scaled_dot_product_attention(x[0], x[1], x[2], own);
-    });
-  }
   const Array& q = array_of(kOp, query);
   const Array& k = array_of(kOp, key);
   const Array& v = array_of(kOp, value);
@@ -112,11 +127,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     require(broadcast_shapes(kOp, scores, mask.shape) == scores,
             "{}: attn_mask of shape {} does not broadcast to the scores' shape {}", kOp, mask.shape, scores);
   }
-  const bool learns_mask = mask.defined() && options.attn_mask.requires_grad() && is_grad_enabled();
-  if (is_accelerated(q) && is_accelerated(k) && is_accelerated(v) && !learns_mask && !prefers_onednn()) {
-    return fused(batch, scores, query, key, value, options);
-  }
-  return matmul(attention_weights(query.expand(join(batch, matrix_shape(q))), key, options), value);
+  return call(Attention(scores, settings_of(query, options)), query, key, value, additive(options.attn_mask));
 }
 
 }  // namespace kiln

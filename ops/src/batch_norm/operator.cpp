@@ -1,18 +1,22 @@
+#include <kiln/ops/arithmetic.h>
 #include <kiln/ops/batch_norm.h>
+#include <kiln/ops/reduction.h>
+#include <kiln/recompute.h>
+#include <numeric>
 
 #include "array_math.h"
 #include "batch_norm/kernels.h"
 #include "derived.h"
 #include "dispatch.h"
-#include "elementwise.h"
+#include "elementwise/program.h"
 #include "fusion/chain.h"
 #include "kernels/arguments.h"
-#include "recorder.h"
-#include "reference_check.h"
+#include "linear_map.h"
 
 namespace kiln {
 namespace {
 
+using namespace autograd;
 using batch_norm_kernels::Kernel;
 using batch_norm_kernels::Problem;
 
@@ -24,31 +28,122 @@ const Kernel* choose(const Problem& problem) {
   return fused ? &batch_norm_kernels::kFused : &batch_norm_kernels::kOneDnn;
 }
 
-Array per_channel(const Array& x, std::string_view name, const Tensor& tensor) {
-  Array array = optional_array(tensor);
-  require_per_channel(kOp, x, name, array, x.shape[1]);
-  return array;
-}
-
 void update(const Array& running, const Array& batch, double momentum, double correction) {
   if (!running.defined()) return;
-  dispatch_float(running.dtype, [&]<class T> {
-    map<T, T, T>(
-        running, [=](T old, T now) { return static_cast<T>(((1 - momentum) * old) + (momentum * correction * now)); },
-        running, batch);
-  });
+  using elementwise::X;
+  const std::array<elementwise::Argument, 4> inputs{running, batch, 1 - momentum, momentum * correction};
+  elementwise::compiled([](X old, X now, X kept, X share) {
+    return (kept * old) + (share * now);
+  }).run(DType::Float64, running, inputs);
 }
+
+/// Its own transpose, since every rank gets the same sum.
+struct OverRanks {
+  Array apply(const Array& x) const {
+    const Array sums = Array::empty(x.shape, DType::Float64);
+    copy(sums, x);
+    sum({sums.write<double>(), static_cast<size_t>(sums.numel())});
+    return to_dtype(sums, x.dtype);
+  }
+  Array transposed(const Array& dy, const Shape& /*input*/) const { return apply(dy); }
+
+  SumOverRanks sum;
+};
+
+/// Its inputs are x, the weight, the bias, and the running mean and variance.
+struct BatchNorm final : Operator {
+  explicit BatchNorm(const BatchNormOptions& given) : Operator(kOp, Kind::Fast), options(given) {
+    if (!options.training) options.sum_over_ranks = nullptr;
+  }
+
+  Array forward(Forward& call) override {
+    const Shape channels{call.input(0).shape[1]};
+    const DType dtype = call.input(0).dtype;
+    // The running statistics are copied for backward, because a later call in training changes them.
+    const auto statistic = [&](const Array& running) {
+      if (options.training) return Array::empty(channels, dtype);
+      return call.records() ? clone(running) : to_contiguous(running);
+    };
+    const auto or_filled = [&](const Array& array, double value) {
+      if (array.defined()) return to_contiguous(array);
+      return *derived::get_if(!options.training, {call.input(3)}, cache::Signature(value),
+                              [&] { return filled(channels, value, dtype); });
+    };
+    const Problem problem{to_channels_last(call.take(0)),
+                          or_filled(call.input(1), 1),
+                          or_filled(call.input(2), 0),
+                          statistic(call.input(3)),
+                          statistic(call.input(4)),
+                          options.training,
+                          options.eps,
+                          options.sum_over_ranks};
+    kernel = choose(problem);
+    auto [y, pixels] = kernel->forward(problem);
+    population = pixels;
+    if (options.training && population > 0) {
+      require(population > 1,
+              "batch_norm: training needs more than 1 value for each channel, but the input has shape {}", y.shape);
+      if (!is_recomputing()) {
+        update(call.input(3), problem.mean, options.momentum, 1);
+        update(call.input(4), problem.variance, options.momentum, population / (population - 1));
+      }
+    }
+    call.save_input(0, problem.x);
+    call.save_input(1, problem.weight);
+    call.save_extra(0, problem.mean);
+    call.save_extra(1, problem.variance);
+    return std::move(y);
+  }
+
+  void backward(Backward& pass) const override {
+    const Problem saved{pass.input(0), pass.input(1),    {},          pass.extra(0),
+                        pass.extra(1), options.training, options.eps, options.sum_over_ranks};
+    auto gradients = kernel->backward(saved, pass.take_grad(), pass.needs(0));
+    pass.set(0, std::move(gradients.input));
+    pass.set(1, std::move(gradients.weight));
+    pass.set(2, std::move(gradients.bias));
+  }
+
+  void vjp(Backward& pass) const override {
+    if (options.training && population == 0) {
+      for (size_t i = 0; i < 3; ++i) pass.set_zero(i);
+      return;
+    }
+    // With the channels last, their values broadcast.
+    const Tensor x = pass.tracked_input(0).transpose(1, -1);
+    const Tensor dy = pass.tracked_grad().transpose(1, -1);
+    Shape pixels = Shape::filled(x.dim() - 1, 0);
+    std::iota(pixels.begin(), pixels.end(), 0);
+    const auto average = [&](const Tensor& values) {
+      const Tensor own = sum(values, pixels);
+      return (options.sum_over_ranks != nullptr ? call(Linear(kOp, OverRanks{options.sum_over_ranks}), own) : own) /
+             population;
+    };
+    Tensor centred = x - wrap(pass.extra(0));
+    if (options.training) centred = centred - average(centred);
+    const Tensor inverse = 1 / sqrt((options.training ? average(pow(centred, 2)) : wrap(pass.extra(1))) + options.eps);
+    const Tensor normal = centred * inverse;
+    const Tensor products = dy * normal;
+    if (pass.needs(0)) {
+      const Tensor rest = options.training ? dy - average(dy) - normal * average(products) : dy;
+      pass.set(0, (rest * (inverse * pass.tracked_input(1))).transpose(1, -1));
+    }
+    pass.set(1, products);
+    pass.set(2, dy);
+  }
+
+  bool is_training() const override { return options.training; }
+
+  BatchNormOptions options;
+  const Kernel* kernel = nullptr;
+  double population = 0;
+};
 
 }  // namespace
 
 Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
                   const Tensor& bias, const BatchNormOptions& options) {
-  if (reference_check::applies(input)) {
-    return reference_check::run(kOp, {input, weight, bias, running_mean, running_var},
-                                [&](const auto& x) { return batch_norm(x[0], x[3], x[4], x[1], x[2], options); });
-  }
-  autograd::Recorder record(kOp, {&input, &weight, &bias});
-  Array x = take(kOp, std::move(input));
+  const Array& x = array_of(kOp, input);
   require_floating(kOp, x);
   require(x.rank() >= 2, "batch_norm: the input must be [N, C, ...], but has shape {}", x.shape);
   require(options.eps >= 0, "batch_norm: eps must not be negative, but is {}", options.eps);
@@ -56,45 +151,12 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
           "batch_norm: running_mean and running_var must both be given, or neither");
   require(options.training || running_mean.defined(),
           "batch_norm: outside training it needs running_mean and running_var");
-  const Array means = per_channel(x, "running_mean", running_mean);
-  const Array variances = per_channel(x, "running_var", running_var);
-  // The running statistics are copied for backward, because a later call in training changes them.
-  const auto statistic = [&](const Array& running) {
-    if (options.training) return Array::empty({x.shape[1]}, x.dtype);
-    return record.active() ? clone(running) : to_contiguous(running);
-  };
-  const auto or_filled = [&](const Array& array, double value) {
-    if (array.defined()) return to_contiguous(array);
-    return *derived::get_if(!options.training, {means}, cache::Signature(value),
-                            [&] { return filled({x.shape[1]}, value, x.dtype); });
-  };
-  Problem problem{.weight = or_filled(per_channel(x, "weight", weight), 1),
-                  .bias = or_filled(per_channel(x, "bias", bias), 0),
-                  .mean = statistic(means),
-                  .variance = statistic(variances),
-                  .training = options.training,
-                  .eps = options.eps,
-                  .sum_over_ranks = options.training ? options.sum_over_ranks : nullptr};
-  problem.x = to_channels_last(std::exchange(x, {}));
-
-  const Kernel* kernel = choose(problem);
-  auto [y, population] = kernel->forward(problem);
-  if (options.training && population > 0) {
-    require(population > 1, "batch_norm: training needs more than 1 value for each channel, but the input has shape {}",
-            y.shape);
-    update(means, problem.mean, options.momentum, 1);
-    update(variances, problem.variance, options.momentum, population / (population - 1));
-  }
-
-  record.save({problem.x, problem.weight, problem.mean, problem.variance});
-  return record.finish(std::move(y), [kernel, options, sum = problem.sum_over_ranks](autograd::Backward& pass) {
-    const Problem saved{pass.saved(0), pass.saved(1),    {},          pass.saved(2),
-                        pass.saved(3), options.training, options.eps, sum};
-    auto gradients = kernel->backward(saved, std::move(pass.grad()), pass.needs(0));
-    pass.set(0, std::move(gradients.input));
-    pass.set(1, std::move(gradients.weight));
-    pass.set(2, std::move(gradients.bias));
-  });
+  require_per_channel(kOp, x, "running_mean", optional_array(running_mean), x.shape[1]);
+  require_per_channel(kOp, x, "running_var", optional_array(running_var), x.shape[1]);
+  require_per_channel(kOp, x, "weight", optional_array(weight), x.shape[1]);
+  require_per_channel(kOp, x, "bias", optional_array(bias), x.shape[1]);
+  const auto constant = [](const Tensor& t) { return t.defined() && t.requires_grad() ? t.detach() : t; };
+  return call(BatchNorm(options), std::move(input), weight, bias, constant(running_mean), constant(running_var));
 }
 
 }  // namespace kiln

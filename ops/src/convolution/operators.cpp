@@ -1,57 +1,90 @@
 #include <kiln/ops/convolution.h>
+#include <kiln/ops/resize.h>
 
 #include "array_math.h"
 #include "convolution/kernels.h"
 #include "fusion/chain.h"
 #include "fusion/pixel_reader.h"
-#include "recorder.h"
-#include "reference_check.h"
+#include "operator.h"
 
 namespace kiln {
 namespace {
 
-/// The front corner of `array` that has `shape`.
-Array corner(const Array& array, const Shape& shape) { return array.as_strided(shape, array.strides, array.offset); }
+using namespace autograd;
 
-/// The geometry may have a larger input than the call, which is then filled up with zeros.
-Tensor convolve(const char* op, ConvGeometry g, Tensor input, const Tensor& weight, const Tensor& bias) {
-  if (reference_check::applies(input)) {
-    return reference_check::run(op, {input, weight, bias},
-                                [&](const auto& x) { return convolve(op, g, x[0], x[1], x[2]); });
-  }
-  check_shape(op, g.output_shape());
-  autograd::Recorder record(op, {&input, &weight, &bias});
-  Array x = take(op, std::move(input));
-  require_floating(op, x);
-  require_type_of(op, x, "weight", array_of(op, weight));
-  require_per_channel(op, x, "bias", optional_array(bias), g.out_channels);
-  g.inference = !record.active();
-  const Shape given = x.shape;
-  if (given != g.input_shape()) {
-    const Array larger = filled(g.input_shape(), 0, x.dtype);
-    copy(corner(larger, given), x);
-    x = larger;
-  }
-  x = to_channels_last(x);
-  const fusion::Inputs inputs{x, array_of(op, weight), to_contiguous(optional_array(bias))};
-  const conv::Kernel* kernel = &conv::choose(g, x);
-  const auto forward = [g, kernel](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
-    return kernel->forward(g, in[0], in[1], in[2], epilogue);
-  };
-  const Shape shape = g.output_shape();
-  Array y =
-      fusion::may_defer(x) ? fusion::defer(shape, channels_last_strides(shape), inputs, forward) : forward(inputs, {});
+/// A convolution's three passes are each other's derivatives, so every order runs on the same kernels.
+struct Convolution final : Operator {
+  /// What it gives. Its first two inputs are the other two of these, in this order. The output has a bias as a third.
+  enum Of : uint8_t { Input, Weight, Output };
 
-  record.save({record.if_needed(1, x), record.if_needed(0, inputs[1])});
-  return record.finish(std::move(y), [g, kernel, given](autograd::Backward& pass) {
-    const Array dy = to_channels_last(std::exchange(pass.grad(), {}));
+  Convolution(const char* op, const ConvGeometry& geometry, Of result = Output, bool derivative = false)
+      : Operator(op, Kind::Fast), g(geometry), of(result), is_derivative(derivative) {}
+
+  Array forward(Forward& call) override {
+    g.inference = !call.records() && !is_derivative;
+    const auto operand = [&](size_t i) {
+      return role_of(i) == Weight ? call.input(i) : to_channels_last(call.take(i));
+    };
+    const Array a = operand(0);
+    const Array b = operand(1);
+    kernel = &conv::choose(g, of == Input ? b : a);
+    if (call.needs(1)) call.save_input(0, a);
+    if (call.needs(0)) call.save_input(1, b);
+    if (of == Input) return kernel->backward(g, {}, a, b).input;
+    if (of == Weight) return kernel->backward(g, a, {}, b).weight;
+
+    const fusion::Inputs inputs{a, b, to_contiguous(call.input(2))};
+    const auto run = [g = g, kernel = kernel](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
+      return kernel->forward(g, in[0], in[1], in[2], epilogue);
+    };
+    const Shape shape = g.output_shape();
+    return fusion::may_defer(a) ? fusion::defer(shape, channels_last_strides(shape), inputs, run) : run(inputs, {});
+  }
+
+  void backward(Backward& pass) const override {
+    if (of != Output) return vjp(pass);
+    const Array dy = to_channels_last(pass.take_grad());
     if (pass.needs(2)) pass.set(2, fusion::channel_sums(dy));
     if (!pass.needs(0) && !pass.needs(1)) return;
     auto [dx, dw] =
-        kernel->backward(g, pass.needs(1) ? pass.saved(0) : Array(), pass.needs(0) ? pass.saved(1) : Array(), dy);
-    pass.set(0, corner(dx, given));
+        kernel->backward(g, pass.needs(1) ? pass.input(0) : Array(), pass.needs(0) ? pass.input(1) : Array(), dy);
+    pass.set(0, std::move(dx));
     pass.set(1, std::move(dw));
-  });
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor upstream = pass.tracked_grad();
+    for (size_t i = 0; i < 2; ++i) {
+      if (!pass.needs(i)) continue;
+      const Tensor other = pass.tracked_input(1 - i);
+      const Convolution derivative(name, g, role_of(i), true);
+      pass.set(i, role_of(1 - i) < of ? call(derivative, other, upstream, Tensor())
+                                      : call(derivative, upstream, other, Tensor()));
+    }
+    if (pass.needs(2)) pass.set(2, upstream.transpose(1, -1));
+  }
+
+  Of role_of(size_t input) const { return static_cast<Of>(input < of ? input : input + 1); }
+
+  ConvGeometry g;
+  Of of;
+  bool is_derivative;
+  const conv::Kernel* kernel = nullptr;
+};
+
+/// The geometry may have a larger input than the call, which is then filled up with zeros.
+Tensor convolve(const char* op, const ConvGeometry& g, Tensor input, const Tensor& weight, const Tensor& bias) {
+  check_shape(op, g.output_shape());
+  const Array& x = array_of(op, input);
+  require_floating(op, x);
+  require_type_of(op, x, "weight", array_of(op, weight));
+  require_per_channel(op, x, "bias", optional_array(bias), g.out_channels);
+  if (const Shape whole = g.input_shape(); x.shape != whole) {
+    Shape amounts;
+    for (int64_t axis = x.rank() - 1; axis >= 2; --axis) amounts = join(amounts, {0, whole[axis] - x.shape[axis]});
+    input = pad(input, amounts);
+  }
+  return call(Convolution(op, g), std::move(input), weight, bias);
 }
 
 Tensor convolution(const char* op, int64_t rank, Tensor input, const Tensor& weight, const Tensor& bias,

@@ -1,10 +1,10 @@
 #include "dropout/mask.h"
 
 #include "array_math.h"
-#include "elementwise.h"
 #include "kernels/arguments.h"
 #include "profile.h"
 #include "random_bits.h"
+#include "runs.h"
 #include "simd.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <kiln/tensor.h>
 #include "array.h"
+#include "dropout_probability.h"
 
 namespace kiln {
 
@@ -11,6 +13,8 @@ class DropoutMask {
   /// Draws one number from the default generator.
   explicit DropoutMask(double p);
 
+  /// The operator that applies it.
+  Tensor drop(Tensor input) const;
   /// The product with the mask, in the memory of `array` if that is disposable.
   Array apply(Array array) const;
   /// The same for `count` elements from `position` on. `out` may be `in`.
@@ -26,7 +30,5 @@ class DropoutMask {
  private:
   Key key_;
 };
-
-void check_dropout_probability(std::string_view op, std::string_view name, double p);
 
 }  // namespace kiln

@@ -4,13 +4,17 @@
 #include "array_math.h"
 #include "dropout/mask.h"
 #include "kernels/arguments.h"
-#include "recorder.h"
+#include "linear_map.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+struct Masked {
+  Array apply(Array x) const { return mask.apply(std::move(x)); }
+  Array transposed(Array dy, const Shape& /*input*/) const { return apply(std::move(dy)); }
+
+  DropoutMask mask;
+};
 
 bool drops(const char* op, const Tensor& input, const DropoutOptions& options) {
   const Array& array = array_of(op, input);
@@ -18,10 +22,6 @@ bool drops(const char* op, const Tensor& input, const DropoutOptions& options) {
   if (!options.training || options.p == 0) return false;
   require_floating(op, array);
   return true;
-}
-
-auto backward_of(const DropoutMask& mask) {
-  return [mask](Backward& pass) { pass.set(0, mask.apply(std::move(pass.grad()))); };
 }
 
 Tensor drop_channels(const char* op, int64_t rank, Tensor input, const DropoutOptions& options) {
@@ -34,20 +34,18 @@ Tensor drop_channels(const char* op, int64_t rank, Tensor input, const DropoutOp
 
 }  // namespace
 
+Tensor DropoutMask::drop(Tensor input) const {
+  return call(autograd::Linear("dropout", Masked{*this}), std::move(input));
+}
+
 Tensor dropout(Tensor input, const DropoutOptions& options) {
-  if (!drops("dropout", input, options)) return input;
-  Recorder record("dropout", {&input});
-  const DropoutMask mask(options.p);
-  return record.finish(mask.apply(take("dropout", std::move(input))), backward_of(mask));
+  return drops("dropout", input, options) ? DropoutMask(options.p).drop(std::move(input)) : input;
 }
 
 Tensor dropout_(Tensor self, const DropoutOptions& options) {
   if (!drops("dropout_", self, options)) return self;
-  const Array& array = autograd::writable("dropout_", self);
-  Recorder record("dropout_", {&self});
-  const DropoutMask mask(options.p);
-  copy(array, mask.apply(array));
-  return record.finish_in_place(std::move(self), backward_of(mask));
+  writable("dropout_", self);
+  return self.copy_(DropoutMask(options.p).drop(self));
 }
 
 Tensor dropout1d(Tensor input, const DropoutOptions& options) {

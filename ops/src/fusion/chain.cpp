@@ -14,9 +14,9 @@ namespace kiln::fusion {
 namespace {
 
 /// A pending pass that knows the strides of its result, so that a view with others is not taken for it.
-class Pass : public Pending {
+class Chain : public Pending {
  public:
-  Pass(const Shape& shape, const Shape& strides, Origin origin) : shape_(shape), strides_(strides), origin_(origin) {}
+  Chain(const Shape& shape, const Shape& strides, Origin origin) : shape_(shape), strides_(strides), origin_(origin) {}
 
   Origin origin() const { return origin_; }
 
@@ -35,16 +35,16 @@ class Pass : public Pending {
   Origin origin_;
 };
 
-template <class Kind = Pass>
-std::shared_ptr<Kind> pass_of(const Array& x) {
+template <class Kind = Chain>
+std::shared_ptr<Kind> chain_of(const Array& x) {
   auto pass = pending_as<Kind>(x);
   return pass && pass->gives(x) ? pass : nullptr;
 }
 
-class Head final : public Pass {
+class Head final : public Chain {
  public:
   Head(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin)
-      : Pass(shape, strides, origin), inputs_(std::move(inputs)), producer_(std::move(producer)) {}
+      : Chain(shape, strides, origin), inputs_(std::move(inputs)), producer_(std::move(producer)) {}
 
   std::vector<const Array*> inputs() const override { return {inputs_.data(), &inputs_[1], &inputs_[2], &inputs_[3]}; }
   Stage last_stage() const override { return Stage::Source; }
@@ -58,10 +58,10 @@ class Head final : public Pass {
   Producer producer_;
 };
 
-class Link final : public Pass {
+class Link final : public Chain {
  public:
   Link(const Array& source, Epilogue step)
-      : Pass(source.shape, source.strides, origin_of(source)), source_(source), step_(std::move(step)) {}
+      : Chain(source.shape, source.strides, origin_of(source)), source_(source), step_(std::move(step)) {}
 
   const Array& source() const { return source_; }
   const Epilogue& step() const { return step_; }
@@ -72,7 +72,7 @@ class Link final : public Pass {
 
   Array run_with(const Epilogue& later, bool last_use) const override {
     const Epilogue epilogue = step_.then(later);
-    if (const auto parent = pass_of(source_)) {
+    if (const auto parent = chain_of(source_)) {
       // Its storage and `parent` hold it. Anyone else who does would have it run again.
       const bool alone = last_use && source_.storage.use_count() == 1 && parent.use_count() == 2;
       if (alone || parent->is_cheap()) return parent->run_with(epilogue, alone);
@@ -101,7 +101,7 @@ class Backlog : Scoped {
   ~Backlog() { has_ended = true; }
 
   static void add(const Array& result) {
-    const auto head = pass_of<Head>(result);
+    const auto head = chain_of<Head>(result);
     if (!head || has_ended) return;
     size_t held = 0;
     for (const Array* input : head->inputs()) held += input->defined() ? input->storage->bytes() : 0;
@@ -141,18 +141,6 @@ bool takes_residual(const Array& x, const Array& residual) {
   return can_extend(x, Stage::Residual);
 }
 
-/// A layer that is also called on much larger values has too coarse a grid for other readers of these.
-bool resolves_its_values(const Array& codes) {
-  constexpr int kFewestSteps = 32;
-  uint8_t least = UINT8_MAX;
-  uint8_t most = 0;
-  return std::ranges::any_of(std::span(codes.read<uint8_t>(), codes.numel()), [&](uint8_t code) {
-    least = std::min(least, code);
-    most = std::max(most, code);
-    return most - least >= kFewestSteps;
-  });
-}
-
 }  // namespace
 
 bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input) && !prefers_onednn(); }
@@ -171,45 +159,37 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
   const bool runs_now = origin == Origin::Float && outweighs(bytes_of(x), bytes, /*most_ratio=*/32);
   // A small view would hold all of its storage.
   if (!runs_now && outweighs(x.storage->bytes(), std::max(bytes_of(x), bytes))) x = clone(x);
-  Array result =
-      deferred(shape, strides, std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
+  Array result = deferred(shape, strides, DType::Float32,
+                          std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
   runs_now ? result.materialize() : Backlog::add(result);
   return result;
 }
 
 Origin origin_of(const Array& x) {
-  const auto pass = pass_of(x);
+  const auto pass = chain_of(x);
   return pass ? pass->origin() : Origin::Float;
 }
 
-Codes codes_of(const Array& x, Grid grid) {
-  if (const auto codes = codes_behind(x)) return *codes;
-  if (const auto pass = pass_of(x); pass && pass->origin() != Origin::Float) {
-    const Array result = pass->run_with({.codes = grid}, true);
-    if (result.dtype == DType::UInt8) {
-      if (resolves_its_values(result)) restate(x, {result, grid});
-      return {result, grid};
-    }
-    x.storage->resolve(*result.storage);
-  }
-  return encode(x, grid);
+Array run_pending(const Array& x, const Epilogue& epilogue) {
+  const auto pass = chain_of(x);
+  return pass ? pass->run_with(epilogue, true) : Array();
 }
 
 bool can_extend(const Array& x, Stage stage) {
-  const auto pass = pass_of(x);
+  const auto pass = chain_of(x);
   return pass && pass->last_stage() < stage && may_defer(x);
 }
 
 Array extend(const Array& x, Epilogue step) {
   if (!can_extend(x, step.last_stage())) x.materialize();
-  Array result = deferred(x.shape, x.strides, std::make_shared<Link>(x, std::move(step)));
+  Array result = deferred(x.shape, x.strides, x.dtype, std::make_shared<Link>(x, std::move(step)));
   if (outweighs(x.storage->bytes(), bytes_of(x))) result.materialize();
   return result;
 }
 
 Array snapshot(const Array& x) {
   auto pending = x.storage->pending();  // Null if another thread has just run it.
-  return pending ? deferred(x.shape, x.strides, std::move(pending)) : clone(x);
+  return pending ? deferred(x.shape, x.strides, x.dtype, std::move(pending)) : clone(x);
 }
 
 Array extend_in_place(const Array& x, Epilogue step) {
@@ -220,16 +200,16 @@ Array extend_in_place(const Array& x, Epilogue step) {
 }
 
 Recipe affine_recipe(const Array& x) {
-  const auto last = pass_of<Link>(x);
+  const auto last = chain_of<Link>(x);
   if (!last) return {x};
   if (last->is_cheap()) return {last->source(), last->step()};
-  const auto first = pass_of<Link>(last->source());
+  const auto first = chain_of<Link>(last->source());
   if (!first || !first->is_cheap() || !last->step().activation.is_clamp()) return {x};
   return {first->source(), first->step().then(last->step())};
 }
 
 bool is_pending_affine(const Array& x) {
-  const auto pass = pass_of(x);
+  const auto pass = chain_of(x);
   return pass && pass->is_cheap();
 }
 
@@ -240,7 +220,7 @@ bool is_cheap_to_read(const Array& x) {
 
 channelwise::Sums moments_of(const Array& x) {
   channelwise::Moments moments(x.shape[1]);
-  if (const auto head = pass_of<Head>(x)) {
+  if (const auto head = chain_of<Head>(x)) {
     x.storage->resolve(*head->run_with({.moments = &moments}, false).storage);
   } else {
     apply({.moments = &moments}, x);

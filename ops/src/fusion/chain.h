@@ -21,9 +21,8 @@ enum class Origin : uint8_t { Float, Int8Layer, Int8Pooling };
 Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin = Origin::Float);
 /// Float unless `x` is pending.
 Origin origin_of(const Array& x);
-/// A dense `x` as bytes, on `grid` unless it already is on another. If an int8 kernel was still to compute `x`, that
-/// writes the bytes itself, and from then on they are its values, unless they span only a few steps of the grid.
-Codes codes_of(const Array& x, Grid grid);
+/// What the pending pass of `x` gives with `epilogue`, which has no stage. `x` stays pending. Undefined if it is not.
+Array run_pending(const Array& x, const Epilogue& epilogue);
 
 /// Whether `x` is pending in a pass that has room for `stage`.
 bool can_extend(const Array& x, Stage stage);

@@ -1,52 +1,51 @@
 #include "fusion/codes.h"
 
-#include "elementwise.h"
+#include "elementwise/program.h"
 #include "pending.h"
 #include "profile.h"
 
 namespace kiln::fusion {
 namespace {
 
+using elementwise::X;
+
 struct PendingDecode final : Pending {
-  explicit PendingDecode(Codes given) : codes(std::move(given)) {}
+  explicit PendingDecode(QuantizedArray given) : codes(std::move(given)) {}
 
   std::vector<const Array*> inputs() const override { return {&codes.values}; }
   Array run(bool /*last_use*/) const override { return decode(codes); }
 
-  Codes codes;
+  QuantizedArray codes;
 };
 
 }  // namespace
 
-Codes encode(const Array& x, Grid grid) {
+QuantizedArray encode(const Array& x, Quantization grid) {
   x.materialize();
   const profile::Span span({"quantize", "", "kiln"}, x.shape);
   const Array values = Array::strided(x.shape, x.strides, DType::UInt8);
-  const float inverse = 1 / grid.scale;
-  const float offset = static_cast<float>(grid.zero_point) + 0.5F;
-  map<uint8_t, float>(
-      values,
-      [=](float value) {
-        const float position = (value * inverse) + offset;
-        const float raised = position > 0 ? position : 0;
-        return static_cast<uint8_t>(static_cast<int32_t>(raised < 255 ? raised : 255));
-      },
-      x);
+  const std::array<elementwise::Argument, 3> inputs{x, 1 / grid.scale, grid.zero_point + 0.5};
+  elementwise::compiled([](X value, X inverse, X offset) {
+    const auto position = (value * inverse) + offset;
+    return where(position > 0, min(position, 255), 0);
+  }).run(DType::Float32, values, inputs);
   return {values, grid};
 }
 
-Array decode(const Codes& codes) {
+Array decode(const QuantizedArray& codes) {
   const profile::Span span({"dequantize", "", "kiln"}, codes.values.shape);
   Array x = Array::strided(codes.values.shape, codes.values.strides, DType::Float32);
-  map<float, uint8_t>(
-      x, [grid = codes.grid](uint8_t code) { return grid.scale * static_cast<float>(code - grid.zero_point); },
-      codes.values);
+  elementwise::compiled([](X code, X scale, X zero) {
+    return scale * (code - zero);
+  }).run(x, {codes.values, codes.grid.scale, Scalar(codes.grid.zero_point)});
   return x;
 }
 
-void restate(const Array& x, Codes codes) { x.storage->restate(std::make_shared<PendingDecode>(std::move(codes))); }
+void adopt_codes(const Array& x, QuantizedArray codes) {
+  x.storage->replace_pending(std::make_shared<PendingDecode>(std::move(codes)));
+}
 
-std::optional<Codes> codes_behind(const Array& x) {
+std::optional<QuantizedArray> codes_behind(const Array& x) {
   const auto pending = x.defined() ? pending_as<PendingDecode>(x) : nullptr;
   if (!pending || x.shape != pending->codes.values.shape || !x.has_strides(pending->codes.values.strides)) return {};
   return pending->codes;

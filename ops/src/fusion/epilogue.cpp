@@ -1,6 +1,5 @@
 #include "fusion/epilogue.h"
 
-#include "activation/vector.h"
 #include "kernels/arguments.h"
 #include "parallel.h"
 #include "profile.h"
@@ -8,7 +7,7 @@
 namespace kiln::fusion {
 
 Stage Epilogue::last_stage() const {
-  if (!activation.is_none()) return Stage::Activation;
+  if (activation.defined()) return Stage::Activation;
   if (residual.defined()) return Stage::Residual;
   return scale.defined() ? Stage::Affine : Stage::Source;
 }
@@ -16,7 +15,7 @@ Stage Epilogue::last_stage() const {
 Epilogue Epilogue::then(const Epilogue& later) const {
   Epilogue both = scale.defined() ? Epilogue{scale, shift} : Epilogue{later.scale, later.shift};
   both.residual = residual.defined() ? residual : later.residual;
-  both.activation = activation.is_none() ? later.activation : activation;
+  both.activation = activation.defined() ? activation : later.activation;
   both.codes = later.codes;
   both.batch_mean = batch_mean;
   return both;
@@ -27,16 +26,12 @@ Array apply(const Epilogue& epilogue, Array x) {
   if (!writes && epilogue.moments == nullptr) return x;
   x.materialize();
   Array y = writes ? reuse(x) : x;
-  if (epilogue.scale.defined() || epilogue.residual.defined() || epilogue.activation.is_clamp() || !writes) {
-    const bool is_norm = epilogue.scale.defined() || !writes;
-    const profile::Span span(
-        {is_norm ? "batch_norm" : "activation", "forward", writes ? "kiln:fused" : "kiln:statistics"}, x.shape);
-    PixelWriter writer(std::move(y), {}, epilogue, x);
-    writer.all_written();
-    return std::move(writer).finish();
-  }
-  activate(epilogue.activation, x, y);
-  return y;
+  const bool is_norm = epilogue.scale.defined() || !writes;
+  const profile::Span span(
+      {is_norm ? "batch_norm" : "activation", "forward", writes ? "kiln:fused" : "kiln:statistics"}, x.shape);
+  PixelWriter writer(std::move(y), {}, epilogue, x);
+  writer.all_written();
+  return std::move(writer).finish();
 }
 
 PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x)
@@ -67,8 +62,9 @@ void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels) con
   const int64_t first = first_pixel * channels_;
   if (step_)
     (*step_)(x_ + first, residual_ == nullptr ? nullptr : residual_ + first, data_ + first, pixels * channels_);
-  if (!epilogue_.activation.runs_on_onednn())
-    vector_activate(epilogue_.activation, data_ + first, data_ + first, pixels * channels_);
+  if (const auto& last = epilogue_.activation; last.defined() && !last.is_clamp()) {
+    last.apply((step_ ? data_ : x_) + first, data_ + first, pixels * channels_);
+  }
   if (epilogue_.moments != nullptr) epilogue_.moments->add(part, x_ + first, pixels * channels_);
   if (watcher_) watcher_->written(part, first, pixels * channels_);
 }
@@ -87,25 +83,34 @@ void PixelWriter::all_written() const {
 }
 
 Array PixelWriter::finish() && {
-  const Activation& activation = epilogue_.activation;
-  const bool done = activation.is_none() || activation.is_clamp() || !activation.runs_on_onednn();
-  if (!done) activate(activation, result_, result_);
   if (const auto watcher = std::move(watcher_)) watcher->finished();
   return std::move(result_);
 }
 
-PostOps::PostOps(const Epilogue& epilogue, int64_t folded_channels) : rest(epilogue) {
+void PostOp::append_to(dnnl::post_ops& post_ops, bool all_finite) const {
+  if (!defined()) return;
+  // oneDNN's relu turns NaN into 0. Its elu does not, and with alpha 0 is the same function.
+  const bool keeps_nan = algorithm == dnnl_eltwise_relu_use_dst_for_bwd && !all_finite;
+  post_ops.append_eltwise(keeps_nan ? dnnl::algorithm::eltwise_elu : static_cast<dnnl::algorithm>(algorithm), alpha,
+                          beta);
+}
+
+PostOps::PostOps(const Epilogue& epilogue, int64_t folded_channels, bool is_int8) : rest(epilogue) {
   if (rest.scale.defined() && rest.scale.numel() != folded_channels) return;
   scale = std::exchange(rest.scale, {});
   shift = std::exchange(rest.shift, {});
   residual = std::exchange(rest.residual, {});
-  if (rest.activation.is_post_op()) activation = std::exchange(rest.activation, {});
+  using enum elementwise::OnOneDnn::PostOp;
+  const elementwise::OnOneDnn primitive = rest.activation.onednn();
+  if (primitive.algorithm == dnnl_alg_kind_undef || primitive.post_op < (is_int8 ? InInt8 : Always)) return;
+  activation = PostOp(primitive);
+  rest.activation = {};
 }
 
 dnnl::primitive_attr PostOps::added_to(const dnnl::primitive_attr& attributes, const dnnl::memory::desc& result) const {
   dnnl::post_ops post_ops;
   if (residual.defined()) post_ops.append_binary(dnnl::algorithm::binary_add, result);
-  activation.append_to(post_ops);
+  activation.append_to(post_ops, false);
   dnnl::primitive_attr extended = attributes;
   extended.set_post_ops(post_ops);
   return extended;

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <dnnl.hpp>
 #include <optional>
 
-#include "activation/activation.h"
 #include "array.h"
+#include "functions/unary.h"
 #include "fusion/codes.h"
 #include "kernels/channelwise.h"
 #include "kernels/lookahead.h"
+#include "signature.h"
 
 namespace kiln::fusion {
 
@@ -17,10 +19,10 @@ enum class Stage : uint8_t { Source, Affine, Residual, Activation };
 struct Epilogue {
   Array scale;  ///< One for each channel of a channels-last x, like `shift`.
   Array shift;
-  Array residual;  ///< With the shape and strides of x.
-  Activation activation;
+  Array residual;                           ///< With the shape and strides of x.
+  elementwise::Unary activation;            ///< Any function of one tensor.
   channelwise::Moments* moments = nullptr;  ///< Is shown the result. Only without the other parts.
-  std::optional<Grid> codes;                ///< Asks for the result as bytes, which only an int8 kernel heeds.
+  std::optional<Quantization> codes;        ///< Asks for the result as bytes, which only an int8 kernel heeds.
   Array batch_mean;                         ///< Of x, if `scale` and `shift` are those of a batch norm in training.
 
   Stage last_stage() const;
@@ -67,10 +69,28 @@ class PixelWriter {
   std::unique_ptr<Watcher> watcher_;
 };
 
+/// An activation that a oneDNN primitive applies to its result. The default is none.
+struct PostOp {
+  PostOp() = default;
+  explicit PostOp(const elementwise::OnOneDnn& primitive)
+      : algorithm(primitive.algorithm),
+        alpha(static_cast<float>(primitive.alpha)),
+        beta(static_cast<float>(primitive.beta)) {}
+
+  bool defined() const { return algorithm != dnnl_alg_kind_undef; }
+  /// Values that are known to be finite can take a cheaper ReLU.
+  void append_to(dnnl::post_ops& post_ops, bool all_finite) const;
+  void sign(cache::Signature& key) const { key.add(algorithm).add(alpha).add(beta); }
+
+  dnnl_alg_kind_t algorithm = dnnl_alg_kind_undef;
+  float alpha = 0;
+  float beta = 0;
+};
+
 /// An epilogue cut where a oneDNN primitive's post-ops end.
 struct PostOps {
   /// Takes a batch norm too if it has `folded_channels`. The caller then works that into its weights.
-  explicit PostOps(const Epilogue& epilogue, int64_t folded_channels = 0);
+  explicit PostOps(const Epilogue& epilogue, int64_t folded_channels = 0, bool is_int8 = false);
 
   /// `result` describes the primitive's output.
   dnnl::primitive_attr added_to(const dnnl::primitive_attr& attributes, const dnnl::memory::desc& result) const;
@@ -80,7 +100,7 @@ struct PostOps {
   Array scale;
   Array shift;
   Array residual;
-  Activation activation;
+  PostOp activation;
   Epilogue rest;
 };
 

@@ -91,7 +91,7 @@ bool same_order(const Array& a, const Array& b) { return a.shape == b.shape && a
 Array clamp_gradient(Clamp clamp, const Array& saved, Array dy) {
   dy.materialize();
   if (!is_pending_affine(saved)) return masked(clamp, saved, dy);
-  return deferred(saved.shape, saved.strides, std::make_shared<PendingClamp>(clamp, saved, std::move(dy)));
+  return deferred(saved.shape, saved.strides, saved.dtype, std::make_shared<PendingClamp>(clamp, saved, std::move(dy)));
 }
 
 channelwise::GradientTerms NormGradient::terms() const {
@@ -141,7 +141,8 @@ NormGradient unwrap(Array gradient, const Array& x, const Array& mean) {
 
 Array defer(NormGradient gradient) {
   const Shape shape = gradient.x.shape;
-  return deferred(shape, channels_last_strides(shape), std::make_shared<PendingNorm>(std::move(gradient)));
+  return deferred(shape, channels_last_strides(shape), DType::Float32,
+                  std::make_shared<PendingNorm>(std::move(gradient)));
 }
 
 std::optional<NormGradient> gradient_recipe(const Array& array) {

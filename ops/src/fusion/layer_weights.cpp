@@ -2,7 +2,7 @@
 
 #include "array_math.h"
 #include "derived.h"
-#include "elementwise.h"
+#include "elementwise/program.h"
 #include "layout.h"
 
 namespace kiln::fusion {
@@ -15,14 +15,15 @@ LayerWeights::LayerWeights(const Array& weight, const Array& bias, const PostOps
     return;
   }
   std::tie(folded_, bias_) = *derived::get({weight, bias, post.scale, post.shift}, cache::Signature(*layout), [&] {
+    using elementwise::X;
     const Array scaled = Array::empty(weight.shape);
     const Shape by_output = join({weight.shape[0]}, Shape::filled(weight.rank() - 1, 1));
-    map<float, float, float>(scaled, std::multiplies(), weight, post.scale.reshape(by_output));
+    elementwise::compiled([](X a, X b) { return a * b; }).run(scaled, {weight, post.scale.reshape(by_output)});
     const Array shifted = clone(post.shift);
-    if (bias.defined()) {
-      map<float, float, float, float>(
-          shifted, [](float b, float scale, float shift) { return (b * scale) + shift; }, bias, post.scale, post.shift);
-    }
+    if (bias.defined())
+      elementwise::compiled([](X b, X scale, X shift) {
+        return (b * scale) + shift;
+      }).run(shifted, {bias, post.scale, post.shift});
     return std::pair(repacked(scaled, *layout), shifted);
   });
 }

@@ -9,8 +9,8 @@
 #include "array_math.h"
 #include "dispatch.h"
 #include "indexing/picks.h"
-#include "profile.h"
-#include "recorder.h"
+#include "indexing/scatter.h"
+#include "linear_map.h"
 
 namespace kiln {
 namespace {
@@ -19,14 +19,13 @@ std::span<const int64_t> values_of(const Array& indices) {
   return {indices.read<int64_t>(), static_cast<size_t>(indices.numel())};
 }
 
-const Array& indices_of(const char* op, const Tensor& index) {
-  const Array& array = array_of(op, index);
+const Array& indices_of(const char* op, const Array& array) {
   require(array.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
           array.dtype);
   return array;
 }
 
-Array checked_indices(const char* op, const Tensor& index, const Shape& shape, int64_t axis) {
+Array checked_indices(const char* op, const Array& index, const Shape& shape, int64_t axis) {
   Array indices = to_contiguous(indices_of(op, index));
   for (const int64_t value : values_of(indices)) {
     require(value >= 0 && value < shape[axis], "{}: index {} is outside dimension {} of shape {}", op, value, axis,
@@ -38,13 +37,11 @@ Array checked_indices(const char* op, const Tensor& index, const Shape& shape, i
 constexpr int64_t kNoIndex = -1;
 
 /// `choices` lays out the contiguous `indices` in the shape of `part`.
-void pick(const char* op, const Array& part, const Array& whole, const Array& indices, const Array& choices,
-          int64_t axis) {
+void pick(const Array& part, const Array& whole, const Array& indices, const Array& choices, int64_t axis) {
   dispatch(whole.dtype, [&]<class T> {
     const T* in = whole.read<T>();
     T* out = part.write<T>();
     const auto* index = indices.read<int64_t>();
-    const profile::Span span({op, "forward", "kiln"}, part.shape);
     for_each_pick(part, whole, choices, axis, [&, stride = whole.strides[axis]](const Run run) {
       T* to = out + run.start[0];
       const T* from = in + run.start[1];
@@ -61,15 +58,13 @@ void pick(const char* op, const Array& part, const Array& whole, const Array& in
 }
 
 /// The gradient of `pick`, which touches only what was picked. The index `withheld` gets none.
-void add_back(const char* op, autograd::Backward& pass, const Array& indices, const Array& choices, int64_t axis,
-              int64_t withheld = kNoIndex) {
-  const Array whole = pass.total(0);
-  const Array part = to_dtype(pass.grad(), whole.dtype);
+void add_back(const Array& gradient, const Array& whole, const Array& indices, const Array& choices, int64_t axis,
+              int64_t withheld) {
+  const Array part = to_dtype(gradient, whole.dtype);
   dispatch_float(whole.dtype, [&]<class T> {
     const T* in = part.read<T>();
     T* out = whole.write<T>();
     const auto* index = indices.read<int64_t>();
-    const profile::Span span({op, "backward", "kiln"}, part.shape);
     for_each_pick_in_turn(part, whole, choices, axis, [&, stride = whole.strides[axis]](const Run run) {
       const T* from = in + run.start[0];
       T* to = out + run.start[1];
@@ -87,31 +82,69 @@ void add_back(const char* op, autograd::Backward& pass, const Array& indices, co
   });
 }
 
-/// The slices that all the elements of `index` name. The result keeps the order of the axes in memory.
-Tensor pick_slices(const char* op, const Tensor& input, int64_t axis, const Tensor& index,
-                   int64_t withheld = kNoIndex) {
-  const Array& whole = array_of(op, input);
-  Shape shape = whole.shape;
-  shape[axis] = array_of(op, index).numel();
-  check_shape(op, shape);
-  Array result =
-      Array::strided(shape, strides_in_order(shape, axes_by_stride(whole.shape, whole.strides)), whole.dtype);
-  require_room(result.storage->bytes());
-  Array indices = checked_indices(op, index, whole.shape, axis);
-  pick(op, result, whole, indices, choices_along(result, axis), axis);
-  autograd::Recorder record(op, {&input});
-  // A copy of its own, so the index may be refilled, and the graph run again.
-  if (record.active() && !indices.is_disposable()) indices = clone(indices);
-  return record.finish(std::move(result), [op, indices, axis, withheld](autograd::Backward& pass) {
-    add_back(op, pass, indices, choices_along(pass.grad(), axis), axis, withheld);
-  });
-}
+/// Takes a part out of a whole or, transposed, adds it into zeros. Its second input holds the indices along `axis`: one
+/// for each element of the part, or for each of its slices.
+struct Pick final : autograd::Operator {
+  Pick(const char* op, const Shape& of_whole, int64_t its_axis, bool slices)
+      : Operator(op), whole(of_whole), axis(its_axis), by_slices(slices) {}
 
-Array flipped(const Array& array, const Shape& axes) {
-  Array result = Array::like(array);
-  copy(result, array.reversed(axes));
-  return result;
-}
+  Array forward(autograd::Forward& call) override {
+    const Array& x = call.input(0);
+    Array result = is_transposed ? filled(whole, 0, x.dtype) : part_for(x, call.input(1));
+    require_room(result.storage->bytes());
+    const Array indices = checked_indices(name, call.take(1), whole, axis);
+    is_transposed ? add_back(x, result, indices, choices(x, indices), axis, kNoIndex)
+                  : pick(result, x, indices, choices(result, indices), axis);
+    // Indices that can change unseen would be used unchecked. Those of slices may be refilled, and the graph run again.
+    const bool needs_own = indices.storage->pinned() || (by_slices && !indices.is_disposable());
+    if (call.records()) call.save_input(1, needs_own ? clone(indices) : indices);
+    return result;
+  }
+
+  void backward(autograd::Backward& pass) const override {
+    if (is_transposed) return vjp(pass);
+    add_back(pass.grad(), pass.total(0), pass.input(1), choices(pass.grad(), pass.input(1)), axis, withheld);
+  }
+
+  void vjp(autograd::Backward& pass) const override {
+    Pick other(name, whole, axis, by_slices);
+    other.is_transposed = !is_transposed;
+    const Tensor indices = pass.tracked_input(1);
+    Tensor dy = pass.tracked_grad();
+    if (withheld != kNoIndex) dy = masked_fill(std::move(dy), indices.reshape({indices.numel(), 1}) == withheld, 0);
+    pass.set(0, call(other, std::move(dy), indices));
+  }
+
+  /// Slices keep the order of the axes in memory.
+  Array part_for(const Array& x, const Array& indices) const {
+    if (!by_slices) return Array::empty(indices.shape, x.dtype);
+    Shape shape = whole;
+    shape[axis] = indices.numel();
+    check_shape(name, shape);
+    return Array::strided(shape, strides_in_order(shape, axes_by_stride(x.shape, x.strides)), x.dtype);
+  }
+
+  Array choices(const Array& part, const Array& indices) const {
+    return by_slices ? choices_along(part, axis) : indices;
+  }
+
+  Shape whole;
+  int64_t axis;
+  bool by_slices;
+  bool is_transposed = false;
+  int64_t withheld = kNoIndex;  ///< A row of a matrix that gets no gradient.
+};
+
+struct Flip {
+  Array apply(const Array& x) const {
+    Array result = Array::like(x);
+    copy(result, x.reversed(axes));
+    return result;
+  }
+  Array transposed(const Array& dy, const Shape& /*input*/) const { return apply(dy); }
+
+  Shape axes;
+};
 
 }  // namespace
 
@@ -119,13 +152,14 @@ Tensor embedding(const Tensor& input, const Tensor& weight, const EmbeddingOptio
   constexpr const char* kOp = "embedding";
   const Shape table = array_of(kOp, weight).shape;
   require(table.size() == 2, "embedding: weight must be [num_embeddings, embedding_dim], but has shape {}", table);
-  int64_t withheld = kNoIndex;
+  const Shape shape = array_of(kOp, input).shape;
+  Pick rows(kOp, table, 0, true);
   if (const auto row = options.padding_idx) {
     require(*row >= -table[0] && *row < table[0], "embedding: padding_idx {} is outside the {} rows of weight", *row,
             table[0]);
-    withheld = *row < 0 ? *row + table[0] : *row;
+    rows.withheld = *row < 0 ? *row + table[0] : *row;
   }
-  return pick_slices(kOp, weight, 0, input, withheld).reshape(join(input.shape(), {table[1]}));
+  return call(rows, weight, input).reshape(join(shape, {table[1]}));
 }
 
 Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
@@ -134,7 +168,7 @@ Tensor index_select(const Tensor& input, int64_t dim, const Tensor& index) {
   require(!shape.empty() && array_of(kOp, index).rank() <= 1,
           "index_select: the input must have a dimension and index at most one, but their shapes are {} and {}", shape,
           index.shape());
-  return pick_slices(kOp, input, wrap_axis(kOp, dim, shape.size()), index);
+  return call(Pick(kOp, shape, wrap_axis(kOp, dim, shape.size()), true), input, index);
 }
 
 Tensor flip(const Tensor& input, const IntOrList& dims) {
@@ -146,9 +180,7 @@ Tensor flip(const Tensor& input, const IntOrList& dims) {
     require(!std::exchange(is_flipped[axis], true), "flip: {} names a dimension twice", dims);
     if (array.numel() > 1) axes.push_back(axis);
   }
-  return autograd::Recorder("flip", {&input}).finish(flipped(array, axes), [axes](autograd::Backward& pass) {
-    pass.set(0, flipped(pass.grad(), axes));
-  });
+  return call(autograd::Linear("flip", Flip{axes}), input);
 }
 
 Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
@@ -162,19 +194,17 @@ Tensor gather(const Tensor& input, int64_t dim, const Tensor& index) {
   require(fits,
           "gather: index must have the input's dimensions and be no larger outside dimension {}, but is {} for {}", dim,
           shape, whole.shape);
-  Array result = Array::empty(shape, whole.dtype);
-  require_room(result.storage->bytes());
-  const Array indices = checked_indices(kOp, index, whole.shape, axis);
-  pick(kOp, result, whole, indices, indices, axis);
-  autograd::Recorder record(kOp, {&input});
-  // Indices that can change unseen would be used unchecked.
-  if (record.active()) record.save({indices.storage->pinned() ? clone(indices) : indices});
-  return record.finish(std::move(result),
-                       [axis](autograd::Backward& pass) { add_back(kOp, pass, pass.saved(0), pass.saved(0), axis); });
+  return call(Pick(kOp, whole.shape, axis, false), input, index);
+}
+
+Tensor scatter_into_zeros(const Tensor& values, int64_t axis, const Tensor& index, const Shape& shape) {
+  Pick scatter("scatter", shape, axis, false);
+  scatter.is_transposed = true;
+  return call(scatter, values, index);
 }
 
 Tensor one_hot(const Tensor& input, int64_t num_classes) {
-  const Array& given = indices_of("one_hot", input);
+  const Array& given = indices_of("one_hot", array_of("one_hot", input));
   if (num_classes == -1) {
     const Array distinct = to_contiguous(given.without_repeats());
     const auto labels = values_of(distinct);

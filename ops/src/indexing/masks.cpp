@@ -6,7 +6,7 @@
 
 #include "array_math.h"
 #include "numbers.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "elementwise.h"
+#include "runs.h"
 
 /// Loops for operators that fill a `part` from chosen places along one axis of a `whole`. Both have any strides.
 ///

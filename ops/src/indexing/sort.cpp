@@ -7,7 +7,7 @@
 #include "dispatch.h"
 #include "parallel.h"
 #include "profile.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace {

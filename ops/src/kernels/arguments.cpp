@@ -18,16 +18,11 @@ Triple per_axis(std::string_view op, std::string_view name, const Shape& values,
   return result;
 }
 
-Triple spatial_sizes(const Shape& shape, int64_t rank) {
-  Triple sizes{1, 1, 1};
-  std::copy(shape.end() - rank, shape.end(), sizes.end() - rank);
-  return sizes;
-}
-
 Shape last_axes(const Triple& values, int64_t rank) { return std::span<const int64_t>(values).last(rank); }
 
 void require_floating(std::string_view op, const Array& input) {
-  require(is_floating_point(input.dtype), "{}: the input must be float32 or float64, but is {}", op, input.dtype);
+  require(is_floating_point(input.dtype), "{}: the input must be float32 or float64, but is {}; convert it with to()",
+          op, input.dtype);
 }
 
 void require_type_of(std::string_view op, const Array& input, std::string_view name, const Array& other) {

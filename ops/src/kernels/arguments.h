@@ -17,8 +17,6 @@ inline constexpr int64_t kLargestOption = (int64_t{1} << 31) - 1;
 /// One value for each of `rank` axes, each at least `least`. The leading axes get `absent`.
 Triple per_axis(std::string_view op, std::string_view name, const Shape& values, int64_t rank, int64_t least,
                 int64_t absent);
-/// The last `rank` sizes of a shape.
-Triple spatial_sizes(const Shape& shape, int64_t rank);
 Shape last_axes(const Triple& values, int64_t rank);
 constexpr int64_t volume(const Triple& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
 

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/channelwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/vectors-inl.h"
+#include "vectors-inl.h"
 
 // Each kernel covers `count` elements in rows of `width`, of which only the last may be short. A value for each
 // channel has been repeated to fill a row.

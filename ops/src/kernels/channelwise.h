@@ -2,10 +2,12 @@
 
 #include <kiln/function_ref.h>
 
+#include <array>
 #include <vector>
 
-#include "activation/activation.h"
 #include "buffer.h"
+#include "kernels/clamp.h"
+#include "shapes.h"
 
 /// The vector kernels of fused batch norm. Each runs on the calling thread over `count` elements of whole
 /// channels-last pixels, so that a convolution can call it on the part of an image that is in the cache.

@@ -156,7 +156,7 @@ Array few_rows_input_gradient(const Array& dy, const Array& weight) {
 
 Array few_rows_weight_gradient(const Array& x, const Array& dy) {
   const Shape shape{dy.shape[1], x.shape[1]};
-  Array dw = deferred(shape, contiguous_strides(shape), std::make_shared<WeightGradient>(x, dy));
+  Array dw = deferred(shape, contiguous_strides(shape), x.dtype, std::make_shared<WeightGradient>(x, dy));
   // Waiting must not take more memory than the result.
   if (x.storage->bytes() + dy.storage->bytes() > dw.storage->bytes()) dw.materialize();
   return dw;

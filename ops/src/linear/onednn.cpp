@@ -30,9 +30,9 @@ struct Entry {
 
 }  // namespace
 
-Array onednn(Pass pass, const Array& a, const Array& b, const Array& bias, const fusion::PostOps& post) {
-  SignatureCache& cache = *caches.at(static_cast<size_t>(pass));
-  const bool packs = pass == Pass::Inference;
+Array onednn(Purpose purpose, const Array& a, const Array& b, const Array& bias, const fusion::PostOps& post) {
+  SignatureCache& cache = *caches.at(static_cast<size_t>(purpose));
+  const bool packs = purpose == Purpose::Inference;
   const bool has_bias = bias.defined() || post.scale.defined();
   Array result = Array::empty({a.shape[0], b.shape[1]});
   const auto make = [&] {
@@ -48,7 +48,8 @@ Array onednn(Pass pass, const Array& a, const Array& b, const Array& bias, const
                  packs ? Layout::make(primitive.desc(DNNL_ARG_WEIGHTS), matrix_desc(b.shape, false)) : nullptr};
   };
   const auto entry = cached(
-      cache, cache::Signature(pass, a.shape, b.shape, a.is_contiguous(), b.is_contiguous(), has_bias, post), make);
+      cache, cache::Signature(purpose, a.dtype, a.shape, b.shape, a.is_contiguous(), b.is_contiguous(), has_bias, post),
+      make);
   const auto* input = a.read<float>();
   const auto run = [&](const float* weights, const float* offsets) {
     entry->primitive.run({{DNNL_ARG_SRC, input},

@@ -5,18 +5,17 @@
 #include <kiln/settings.h>
 
 #include "array_math.h"
+#include "kernels/arguments.h"
 #include "loss/cross_entropy_kernel.h"
 #include "loss/reduce.h"
+#include "operator.h"
 #include "profile.h"
-#include "recorder.h"
-#include "reference_check.h"
 #include "softmax/reference.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+using namespace autograd;
 
 constexpr const char* kOp = "cross_entropy";
 
@@ -103,57 +102,88 @@ double total_weight(const CrossEntropyRows& job) {
   return total;
 }
 
-/// The forward pass leaves the gradient ready, so the usual backward, from a gradient of 1, has nothing to compute.
-void scale_saved_gradient(Backward& pass, int64_t ignore_index) {
-  Array gradient = pass.take_saved(0);
-  const Array& upstream = pass.grad();
-  if (upstream.rank() > 0 || *upstream.read<float>() != 1) {
-    Tensor scale = wrap(upstream.rank() > 0 ? upstream.unsqueeze(1) : upstream);
-    // Ignored rows stay zero, even if the scale is not finite.
-    if (const Array& labels = pass.saved(1); labels.defined()) {
-      scale = where(wrap(labels.unsqueeze(1)) != ignore_index, scale, 0);
-    }
-    gradient = take(kOp, mul(wrap(std::move(gradient)), std::move(scale)));
+/// Its inputs are the logits, the labels and the weights of the classes. The gradient for an upstream gradient of 1 is
+/// a second result, which forward leaves ready. So the usual backward has nothing to compute.
+struct CrossEntropy final : Operator {
+  CrossEntropy(const CrossEntropyOptions& given, int64_t labelled)
+      : Operator(kOp, Kind::Fast), options(given), counted(labelled) {
+    options.weight = {};
   }
-  pass.set(0, std::move(gradient));
-}
 
-Tensor fused(const Tensor& input, const Array& labels, int64_t counted, const CrossEntropyOptions& options) {
-  Recorder record(kOp, {&input});
-  const Array logits = to_channels_last(array_of(kOp, input));
-  const Array weight = to_contiguous(optional_array(options.weight));
-  const Array losses = options.reduction == "none" ? Array::empty(labels.shape) : Array();
-  const Array gradient = record.active() ? Array::channels_last(logits.shape) : Array();
-  CrossEntropyRows job{.rows = labels.numel(),
-                       .classes = logits.shape[1],
-                       .logits = logits.read<float>(),
-                       .labels = labels.read<int64_t>(),
-                       .weights = weight.read<float>(),
-                       .ignore_index = options.ignore_index,
-                       .smoothing = static_cast<float>(options.label_smoothing),
-                       .losses = losses.write<float>(),
-                       .gradient = gradient.write<float>()};
+  Array forward(Forward& call) override {
+    if (!is_accelerated(call.input(0)) || call.needs(2)) return {};
+    const Array logits = to_channels_last(call.input(0));
+    const Array& labels = call.input(1);
+    const Array weight = to_contiguous(call.input(2));
+    const Array losses = options.reduction == "none" ? Array::empty(labels.shape) : Array();
+    const Array gradient = call.records() ? Array::channels_last(logits.shape) : Array();
+    CrossEntropyRows job{.rows = labels.numel(),
+                         .classes = logits.shape[1],
+                         .logits = logits.read<float>(),
+                         .labels = labels.read<int64_t>(),
+                         .weights = weight.read<float>(),
+                         .ignore_index = options.ignore_index,
+                         .smoothing = static_cast<float>(options.label_smoothing),
+                         .losses = losses.write<float>(),
+                         .gradient = gradient.write<float>()};
+    const profile::Span span({kOp, "forward", "fused"}, logits.shape);
+    if (options.reduction == "mean") divisor = weight.defined() ? total_weight(job) : static_cast<double>(counted);
+    job.gradient_scale = static_cast<float>(1 / divisor);
+    const double total = run_cross_entropy(job);
+    ignores_some = counted < labels.numel();
+    call.save_input(1, labels);
+    call.save_input(2, weight);
+    call.save_result(1, gradient);
+    return losses.defined() ? losses : filled({}, total / divisor);
+  }
 
-  const profile::Span span({kOp, "forward", "fused"}, logits.shape);
+  Tensor composite(const Tensors& x) const override {
+    CrossEntropyOptions all = options;
+    all.weight = x[2];
+    return reference(x[0], x[1], all);
+  }
+
+  void backward(Backward& pass) const override {
+    Array gradient = pass.take_result(1);
+    if (pass.grad().rank() == 0 && *pass.grad().read<float>() == 1) return pass.set(0, std::move(gradient));
+    pass.set(0, wrap(std::move(gradient)) * scale_of(pass));
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor gradient = pass.tracked_result(1);
+    Tensor total = pass.has_grad(0) ? gradient * scale_of(pass) : Tensor();
+    if (pass.has_grad(1)) {
+      // The gradient is softmax times the sum of the targets, minus the targets.
+      const Tensor labels = pass.tracked_input(1).unsqueeze(1);
+      const Tensor is_label = labels == along_classes(arange(gradient.size(1)), gradient);
+      const Tensor smoothed = is_label * (1 - options.label_smoothing) + smoothed_share(gradient, options);
+      const Tensor targets =
+          where(labels != options.ignore_index, weighted(smoothed, pass.tracked_input(2)) / divisor, 0);
+      const Tensor sums = sum(targets, 1, {.keepdim = true});
+      const Tensor scaled = gradient + targets;
+      const Tensor v = pass.tracked_grad(1);
+      const Tensor curvature = scaled * (v - sum(scaled * v, 1, {.keepdim = true}) / where(sums == 0, 1, sums));
+      total = total.defined() ? total + curvature : curvature;
+    }
+    pass.set(0, total);
+  }
+
+  /// Ignored rows stay zero, even if the upstream gradient is not finite.
+  Tensor scale_of(Backward& pass) const {
+    const Tensor upstream = pass.tracked_grad();
+    const Tensor scale = upstream.dim() > 0 ? upstream.unsqueeze(1) : upstream;
+    return ignores_some ? where(pass.tracked_input(1).unsqueeze(1) != options.ignore_index, scale, 0) : scale;
+  }
+
+  CrossEntropyOptions options;
+  int64_t counted;  ///< The labels that are not ignored.
   double divisor = 1;
-  if (options.reduction == "mean") divisor = weight.defined() ? total_weight(job) : static_cast<double>(counted);
-  job.gradient_scale = static_cast<float>(1 / divisor);
-  const double total = run_cross_entropy(job);
-  record.save({gradient, counted < labels.numel() ? labels : Array()});
-  return record.finish(losses.defined() ? losses : filled({}, total / divisor),
-                       [ignored = options.ignore_index](Backward& pass) { scale_saved_gradient(pass, ignored); });
-}
+  bool ignores_some = false;
+};
 
 }  // namespace
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
-  if (reference_check::applies(input)) {
-    return reference_check::run(kOp, {input, target, options.weight}, [&](const auto& x) {
-      CrossEntropyOptions own = options;
-      own.weight = x[2];
-      return cross_entropy(x[0], x[1], own);
-    });
-  }
   const Array& logits = checked_scores(kOp, input);
   const Array& wanted = array_of(kOp, target);
   const bool has_probabilities = is_floating_point(wanted.dtype);
@@ -168,11 +198,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   if (has_probabilities) return with_probabilities(input, target, options);
 
   const auto [labels, counted] = checked_labels(kOp, wanted, logits.shape, options.ignore_index);
-  const bool learns_weight = options.weight.defined() && options.weight.requires_grad();
-  if (logits.dtype == DType::Float32 && onednn_enabled() && logits.numel() > 0 && !learns_weight) {
-    return fused(input, labels, counted, options);
-  }
-  return reference(input, wrap(labels), options);
+  return call(CrossEntropy(options, counted), input, wrap(labels), options.weight);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {

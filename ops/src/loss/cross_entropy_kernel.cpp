@@ -6,12 +6,18 @@
 #include <vector>
 
 #include "buffer.h"
-#include "math/vector_math.h"
+#include "elementwise/loops.h"
 #include "parallel.h"
 #include "shapes.h"
 
 namespace kiln {
 namespace {
+
+using elementwise::Op;
+
+void apply(Op op, float* out, const float* in, int64_t count) {
+  elementwise::loops_for(DType::Float32)[static_cast<size_t>(op)](out, in, nullptr, nullptr, count);
+}
 
 // A block of rows stays in the first-level cache, and its exponentials are one vector loop however short the rows are.
 constexpr int64_t kBlockElements = 2048;
@@ -69,9 +75,9 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
     const float shift = largest[row] = largest_of(logits + (row * classes), classes);
     for (int64_t i = row * classes; i < (row + 1) * classes; ++i) work[i] = logits[i] - shift;
   }
-  vector_exp(work, work, rows * classes);
+  apply(Op::Exp, work, work, rows * classes);
   for (int64_t row = 0; row < rows; ++row) sums[row] = sum_of(work + (row * classes), classes);
-  vector_log(log_sums.data(), sums.data(), rows);
+  apply(Op::Log, log_sums.data(), sums.data(), rows);
 
   double total = 0;
   for (int64_t row = 0; row < rows; ++row, logits += classes, work += classes) {

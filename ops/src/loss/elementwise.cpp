@@ -1,76 +1,62 @@
 // The losses that compare each element with its own target.
 
-#include <kiln/ops/activation.h>
 #include <kiln/ops/loss.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cmath>
 
+#include "functions/function.h"
 #include "kernels/arguments.h"
 #include "log.h"
 #include "loss/reduce.h"
-#include "math/formula.h"
-#include "recorder.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
+namespace elementwise {
 namespace {
 
-constexpr unsigned kBoth = kFirst | kSecond;
+constinit const Function kSquaredError{{[](X a, X b) { return (a - b) * (a - b); }}};
+constinit const Function kSmoothError{{[](X a, X b, X beta) {
+  const Expr d = a - b;
+  return where(abs(d) >= beta, abs(d) - (beta / 2), d * d / (2 * beta));
+}}};
+constinit const Function kHuberError{{[](X a, X b, X delta) {
+  const Expr d = a - b;
+  return where(abs(d) >= delta, delta * (abs(d) - (delta / 2)), d / 2 * d);
+}}};
 
-constexpr Formula kSquaredError{Domain::Floating,
-                                float_loops<2>([](auto a, auto b) { return (a - b) * (a - b); }),
-                                {derivative<kBoth>([](auto g, auto a, auto b) { return 2 * (a - b) * g; }),
-                                 derivative<kBoth>([](auto g, auto a, auto b) { return 2 * (b - a) * g; })}};
+// The bounds are PyTorch's, which keep the loss and the gradient finite at 0 and 1.
+constinit const Function kBinaryCrossEntropy{{
+    .value = [](X p, X t) { return ((t - 1) * max(log1p(-p), -100)) - (t * max(log(p), -100)); },
+    .gradients = {[](X p, X t, X g) { return (p - t) * g / max((1 - p) * p, 1e-12); },
+                  [](X p, X /*t*/, X g) { return (log1p(-p) - log(p)) * g; }},
+}};
 
-constexpr auto kSmoothSlope = [](auto g, auto a, auto b, auto beta) {
-  const auto d = a - b;
-  return d >= beta ? g : (d <= -beta ? -g : g * d / beta);
-};
-constexpr Formula kSmoothError{
-    Domain::Floating,
-    float_loops<3>([](auto a, auto b, auto beta) {
-      const auto d = std::abs(a - b);
-      return d < beta ? d * d / (2 * beta) : d - (beta / 2);
-    }),
-    {derivative<kBoth | kThird>(kSmoothSlope),
-     derivative<kBoth | kThird>([](auto g, auto a, auto b, auto beta) { return kSmoothSlope(g, b, a, beta); })}};
-
-constexpr auto kHuberSlope = [](auto g, auto a, auto b, auto delta) { return g * std::clamp(a - b, -delta, delta); };
-constexpr Formula kHuberError{
-    Domain::Floating,
-    float_loops<3>([](auto a, auto b, auto delta) {
-      const auto d = std::abs(a - b);
-      return d < delta ? d / 2 * d : delta * (d - (delta / 2));
-    }),
-    {derivative<kBoth | kThird>(kHuberSlope),
-     derivative<kBoth | kThird>([](auto g, auto a, auto b, auto delta) { return kHuberSlope(g, b, a, delta); })}};
-
-// A logit's loss is a straight part plus softplus(-|x|), so that no large terms cancel. Minus infinity counts as high,
-// which makes it NaN as in PyTorch.
-constexpr auto kIsHigh = [](auto x) { return x > 0 || std::isinf(x); };
-constexpr auto kMirrored = [](auto value, auto x) { return kIsHigh(x) ? -value : value; };
-constexpr Formula kLowSide{
-    Domain::Floating, float_loops<1>([](auto x) { return kMirrored(x, x); }), {derivative<kFirst>(kMirrored)}};
-constexpr auto kStraightPart = [](auto factor, auto x, auto target, auto weighted_target) {
-  return factor * (kIsHigh(x) ? 1 - target : -weighted_target);
-};
-constexpr Formula kStraightLoss{Domain::Floating,
-                                float_loops<3>([](auto x, auto target, auto weighted_target) {
-                                  return kStraightPart(x, x, target, weighted_target);
-                                }),
-                                {derivative<kBoth | kThird>(kStraightPart),
-                                 derivative<kFirst>([](auto g, auto x) { return kIsHigh(x) ? -g * x : 0; }),
-                                 derivative<kFirst>([](auto g, auto x) { return kIsHigh(x) ? 0 : -g * x; })}};
-
-/// log(1 - p), with the digits of a small p that the subtraction rounds away.
-Tensor log_of_complement(const Tensor& p) {
-  static constexpr Formula kCorrected{Domain::Floating, float_loops<2>([](auto logarithm, auto a) {
-                                        const auto rest = 1 - a;
-                                        return rest == 0 ? logarithm : logarithm + (((1 - rest) - a) / rest);
-                                      })};
-  return Terms(log(1 - p), p).apply("binary_cross_entropy", kCorrected);
+/// A straight part plus a tail, so that no large terms cancel. `positives` is the target times its weight. Minus
+/// infinity counts as high, which makes it NaN as in PyTorch.
+Expr logit_loss(X x, X t, X positives, X tails) {
+  const Expr is_high = either(x > 0, x == -std::numeric_limits<double>::infinity());
+  return (x * where(is_high, 1 - t, -positives)) + (tails * log1p(exp(where(is_high, -x, x))));
 }
+
+Expr logit_slope(X x, X t, X positives) { return ((1 - t) * logistic(x)) - (positives * logistic(-x)); }
+
+constinit const Function kLogitLoss{{
+    .value = [](X x, X t) { return logit_loss(x, t, t, 1); },
+    .gradients = {[](X x, X t, X g) { return g * logit_slope(x, t, t); }, [](X x, X /*t*/, X g) { return -g * x; }},
+}};
+constinit const Function kWeightedLogitLoss{{
+    .value = [](X x, X t, X positives) { return logit_loss(x, t, positives, 1 - t + positives); },
+    .gradients = {[](X x, X t, X positives, X g) { return g * logit_slope(x, t, positives); }},
+}};
+
+}  // namespace
+}  // namespace elementwise
+
+namespace {
+
+using namespace elementwise;
 
 void check_pair(const char* op, const Tensor& input, const Tensor& target, const std::string& reduction) {
   const Array& x = array_of(op, input);
@@ -112,29 +98,11 @@ void require_probabilities(const char* name, const Tensor& values) {
   }
 }
 
-Tensor binary_cross_entropies(const Tensor& input, const Tensor& target) {
-  static constexpr const char* kOp = "binary_cross_entropy";
-  // PyTorch's bounds, which keep the loss and the gradient finite at 0 and 1.
-  constexpr double kLeastLog = -100;
-  static constexpr double kLeastVariance = 1e-12;
-  autograd::Recorder record(kOp, {&input, &target});
-  record.save({array_of(kOp, input), array_of(kOp, target)});
-  const Tensor x = input.detach();
-  const Tensor t = target.detach();
-  Tensor losses = (t - 1) * clamp(log_of_complement(x), kLeastLog) - t * clamp(log(x), kLeastLog);
-  return record.finish(take(kOp, std::move(losses)), [](autograd::Backward& pass) {
-    const Tensor p = wrap(pass.saved(0));
-    const Tensor g = wrap(pass.grad());
-    if (pass.needs(0)) pass.set(0, take(kOp, (p - wrap(pass.saved(1))) * g / clamp((1 - p) * p, kLeastVariance)));
-    if (pass.needs(1)) pass.set(1, take(kOp, (log_of_complement(p) - log(p)) * g));
-  });
-}
-
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   check_regression("mse_loss", input, target, options.reduction);
-  return reduce(Terms(input, target).apply("mse_loss", kSquaredError), options.reduction);
+  return reduce(apply("mse_loss", kSquaredError, input, target), options.reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
@@ -146,13 +114,13 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1L
   check_regression("smooth_l1_loss", input, target, options.reduction);
   require(options.beta >= 0, "smooth_l1_loss: beta cannot be negative, but is {}", options.beta);
   if (options.beta == 0) return reduce(abs(input - target), options.reduction);
-  return reduce(Terms(input, target, options.beta).apply("smooth_l1_loss", kSmoothError), options.reduction);
+  return reduce(apply("smooth_l1_loss", kSmoothError, input, target, options.beta), options.reduction);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
   check_regression("huber_loss", input, target, options.reduction);
   require(options.delta > 0, "huber_loss: delta must be positive, but is {}", options.delta);
-  return reduce(Terms(input, target, options.delta).apply("huber_loss", kHuberError), options.reduction);
+  return reduce(apply("huber_loss", kHuberError, input, target, options.delta), options.reduction);
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceOptions& options) {
@@ -160,18 +128,17 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bce
   const Tensor wanted = checked_binary_target(kOp, input, target, options.reduction);
   require_probabilities("input", input);
   require_probabilities("target", wanted);
-  return reduce(weighted(kOp, "weight", binary_cross_entropies(input, wanted), options.weight), options.reduction);
+  return reduce(weighted(kOp, "weight", apply(kOp, kBinaryCrossEntropy, input, wanted), options.weight),
+                options.reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BceWithLogitsOptions& options) {
   constexpr const char* kOp = "binary_cross_entropy_with_logits";
   const Tensor wanted = checked_binary_target(kOp, input, target, options.reduction);
-  constexpr SoftplusOptions kExact{.threshold = 40};  // The usual one shows in float64.
-  const Tensor positives = weighted(kOp, "pos_weight", wanted, options.pos_weight);
-  Tensor tail = softplus(Terms(input).apply(kOp, kLowSide), kExact);
-  if (options.pos_weight.defined()) tail = std::move(tail) * (1 - wanted + positives);
-  Tensor losses = Terms(input, wanted, positives).apply(kOp, kStraightLoss) + std::move(tail);
+  Tensor losses = options.pos_weight.defined() ? apply(kOp, kWeightedLogitLoss, input, wanted,
+                                                       weighted(kOp, "pos_weight", wanted, options.pos_weight))
+                                               : apply(kOp, kLogitLoss, input, wanted);
   return reduce(weighted(kOp, "weight", std::move(losses), options.weight), options.reduction);
 }
 

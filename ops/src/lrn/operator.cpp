@@ -1,4 +1,7 @@
+#include <kiln/ops/arithmetic.h>
 #include <kiln/ops/lrn.h>
+#include <kiln/ops/pooling.h>
+#include <kiln/ops/resize.h>
 #include <cmath>
 
 #include "array_math.h"
@@ -6,8 +9,7 @@
 #include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "lrn/kernels.h"
-#include "recorder.h"
-#include "reference_check.h"
+#include "operator.h"
 
 namespace kiln {
 namespace {
@@ -25,33 +27,52 @@ const lrn::Kernel& choose(const lrn::Problem& p, const Array& x) {
   return is_wanted && onednn_has_range_for(p, x) ? lrn::kOneDnn : lrn::kVector;
 }
 
+constexpr const char* kOp = "local_response_norm";
+
+struct ResponseNorm final : autograd::Operator {
+  explicit ResponseNorm(const lrn::Problem& problem) : Operator(kOp, Kind::Fast), p(problem) {}
+
+  Array forward(autograd::Forward& call) override {
+    const Array x = to_channels_last(call.take(0));
+    p.for_backward = call.records();
+    kernel = &choose(p, x);
+    auto [y, workspace] = kernel->forward(p, x);
+    call.save_input(0, x);
+    call.save_extra(0, workspace);
+    return std::move(y);
+  }
+
+  Tensor composite(const autograd::Tensors& inputs) const override {
+    const Tensor x = inputs[0].transpose(1, -1);
+    if (x.numel() == 0) return inputs[0].clone();
+    const int64_t window = p.before() + p.after() + 1;
+    const Tensor squares = pad(pow(x, 2).reshape({p.pixels, 1, p.channels}), {p.before(), p.after()});
+    const Tensor means = avg_pool1d(squares, window, {.stride = 1}).reshape(x.shape());
+    const double share = p.alpha * static_cast<double>(window) / static_cast<double>(p.size);
+    return (x * pow(p.k + means * share, -p.beta)).transpose(1, -1);
+  }
+
+  void backward(autograd::Backward& pass) const override {
+    pass.set(0, kernel->backward(p, pass.input(0), to_channels_last(pass.grad()), pass.extra(0)));
+  }
+
+  void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
+
+  lrn::Problem p;
+  const lrn::Kernel* kernel = nullptr;
+};
+
 }  // namespace
 
 Tensor local_response_norm(Tensor input, int64_t size, const LocalResponseNormOptions& options) {
-  constexpr const char* kOp = "local_response_norm";
-  if (reference_check::applies(input)) {
-    return reference_check::run(kOp, {input}, [&](const auto& x) { return local_response_norm(x[0], size, options); });
-  }
-  autograd::Recorder record(kOp, {&input});
-  Array x = take(kOp, std::move(input));
+  const Array& x = array_of(kOp, input);
   require_floating(kOp, x);
   require(x.rank() >= 3, "local_response_norm: the input must have at least 3 dimensions, but has shape {}", x.shape);
   require(size >= 1, "local_response_norm: size must be at least 1, but is {}", size);
-  x = to_channels_last(x);
   const int64_t channels = x.shape[1];
-  const lrn::Problem problem{channels == 0 ? 0 : x.numel() / channels,
-                             channels,
-                             size,
-                             options.alpha,
-                             options.beta,
-                             options.k,
-                             record.active()};
-  const lrn::Kernel* kernel = &choose(problem, x);
-  auto [y, workspace] = kernel->forward(problem, x);
-  record.save({x, workspace});
-  return record.finish(std::move(y), [problem, kernel](autograd::Backward& pass) {
-    pass.set(0, kernel->backward(problem, pass.saved(0), to_channels_last(pass.grad()), pass.saved(1)));
-  });
+  const ResponseNorm norm(
+      {channels == 0 ? 0 : x.numel() / channels, channels, size, options.alpha, options.beta, options.k});
+  return call(norm, std::move(input));
 }
 
 }  // namespace kiln

@@ -13,7 +13,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "kernels/vectors-inl.h"
+#include "vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {

@@ -6,15 +6,17 @@
 
 #include "array_math.h"
 #include "dispatch.h"
+#include "elementwise/program.h"
+#include "kernels/arguments.h"
+#include "math/vector_math.h"
+#include "operator.h"
 #include "parallel.h"
-#include "profile.h"
-#include "recorder.h"
 
 namespace kiln {
 namespace {
 
-using autograd::Backward;
-using autograd::Recorder;
+using namespace autograd;
+using elementwise::X;
 
 /// The checked dimensions of one reduction.
 struct Plan {
@@ -43,24 +45,28 @@ struct Plan {
   }
 };
 
-void require_floating(const char* op, const Tensor& input) {
-  const DType dtype = array_of(op, input).dtype;
-  require(is_floating_point(dtype), "{}: the input must be floating-point, but is {}; convert it with to()", op, dtype);
-}
-
 /// The sum, divided by `divisor`.
-Tensor total(const Plan& plan, const Tensor& input, int64_t divisor) {
-  const auto divided = [divisor](Array array) {
-    return divisor == 1 ? array : take("sum", div(wrap(std::move(array)), divisor));
-  };
-  const Array& array = array_of(plan.op, input);
-  Array sums = to_dtype(sum_to(array, plan.kept), is_floating_point(array.dtype) ? array.dtype : DType::Int64);
-  if (sums.storage == array.storage) sums = clone(sums);
-  return Recorder(plan.op, {&input})
-      .finish(divided(sums.reshape(plan.after)), [divided, kept = plan.kept, before = plan.before](Backward& pass) {
-        pass.set(0, divided(pass.grad().reshape(kept)).expand(before));
-      });
-}
+struct Total final : Operator {
+  Total(const Plan& its_plan, int64_t its_divisor) : Operator(its_plan.op), plan(its_plan), divisor(its_divisor) {}
+
+  Array forward(Forward& call) override {
+    const Array& x = call.input(0);
+    Array sums = to_dtype(sum_to(x, plan.kept), is_floating_point(x.dtype) ? x.dtype : DType::Int64);
+    if (sums.storage == x.storage) sums = clone(sums);
+    if (divisor != 1) elementwise::compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(divisor)});
+    return sums.reshape(plan.after);
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor dy = pass.tracked_grad().reshape(plan.kept);
+    pass.set(0, (divisor == 1 ? dy : dy / divisor).expand(plan.before));
+  }
+
+  Plan plan;
+  int64_t divisor;
+};
+
+Tensor total(const Plan& plan, const Tensor& input, int64_t divisor) { return call(Total(plan, divisor), input); }
 
 /// One result from each span of the values that are reduced together.
 template <class T, class Function>
@@ -70,7 +76,6 @@ Array reduce_rows(const Plan& plan, const Array& array, const Function& function
   Array result = Array::empty(plan.after, dtype_of<Out>());
   const T* in = rows.read<T>();
   Out* out = result.write<Out>();
-  const profile::Span span({plan.op, "forward", "rows"}, array.shape);
   parallel_for(result.numel(), kGrain / std::max<int64_t>(plan.count, 1), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       out[row] = function(std::span(in + (row * plan.count), static_cast<size_t>(plan.count)));
@@ -96,19 +101,32 @@ void require_elements(const Plan& plan) {
           plan.before);
 }
 
+struct ExtremeValue final : Operator {
+  ExtremeValue(const Plan& its_plan, Extreme which) : Operator(its_plan.op), plan(its_plan), extreme(which) {}
+
+  Array forward(Forward& call) override {
+    Array y = dispatch(call.input(0).dtype, [&]<class T> {
+      return reduce_rows<T>(plan, call.input(0),
+                            [&](std::span<const T> row) -> T { return row[find_extreme(row, extreme)]; });
+    });
+    call.save_input(0, call.input(0));
+    call.save_result(0, y);
+    return y;
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor chosen = wrap(pass.input(0)) == wrap(pass.result().reshape(plan.kept));
+    const Tensor ties = wrap(sum_to(array_of(name, chosen), plan.kept));
+    pass.set(0, pass.tracked_grad().reshape(plan.kept) / ties * chosen);
+  }
+
+  Plan plan;
+  Extreme extreme;
+};
+
 Tensor extreme_value(const Plan& plan, const Tensor& input, Extreme extreme) {
   require_elements(plan);
-  const Array& array = array_of(plan.op, input);
-  const Array result = dispatch(array.dtype, [&]<class T> {
-    return reduce_rows<T>(plan, array, [&](std::span<const T> row) -> T { return row[find_extreme(row, extreme)]; });
-  });
-  Recorder record(plan.op, {&input});
-  record.save({array, result});
-  return record.finish(result, [kept = plan.kept](Backward& pass) {
-    const Tensor chosen = wrap(pass.saved(0)) == wrap(pass.saved(1).reshape(kept));
-    const Tensor ties = wrap(sum_to(array_of("backward", chosen), kept));
-    pass.set(0, take("backward", wrap(pass.grad().reshape(kept)) / ties * chosen));
-  });
+  return call(ExtremeValue(plan, extreme), input);
 }
 
 Tensor extreme_index(const char* op, const Tensor& input, std::optional<int64_t> dim, bool keepdim, Extreme extreme) {
@@ -134,20 +152,60 @@ Tensor flat_at_zero_pow(const Tensor& values, double exponent) {
   return where(is_zero, std::pow(0.0, exponent), pow(where(is_zero, 1, values), exponent));
 }
 
-/// The squared deviations from the mean, summed and divided by the degrees of freedom. The result is float64, which
-/// holds the square of any float32, and a mean that lies between two of them.
+/// The sum of the squared deviations from the mean, or from 0. The result is float64, which holds the square of any
+/// float32, and a mean that lies between two of them.
+struct Squares final : Operator {
+  Squares(const Plan& its_plan, bool centres) : Operator(its_plan.op), plan(its_plan), is_centred(centres) {}
+
+  Array forward(Forward& call) override {
+    if (call.input(0).dtype != DType::Float32) return {};
+    call.save_input(0, call.input(0));
+    return reduce_rows<float>(plan, call.input(0), [&](std::span<const float> row) {
+      const double centre = centre_of(row);
+      double total = 0;
+#pragma omp simd reduction(+ : total)
+      for (size_t i = 0; i < row.size(); ++i)
+        total += (row[i] - centre) * (row[i] - centre);  // NOLINT(modernize-loop-convert)
+      return total;
+    });
+  }
+
+  Tensor composite(const Tensors& x) const override {
+    Plan keeping = plan;
+    keeping.after = plan.kept;
+    Tensor deviations = x[0].to(DType::Float64);
+    // A second round removes the rounding error of the first mean.
+    for (int round = 0; round < 2 && is_centred; ++round)
+      deviations = deviations - total(keeping, deviations, plan.count);
+    return total(plan, pow(std::move(deviations), 2), 1);
+  }
+
+  void backward(Backward& pass) const override {
+    const Array& x = pass.input(0);
+    const Array centres = reduce_rows<float>(plan, x, [&](auto row) { return centre_of(row); }).reshape(plan.kept);
+    const Array dy = pass.grad().reshape(plan.kept);
+    const Array dx = Array::like(x);
+    const std::array<elementwise::Argument, 3> inputs{x, centres, dy};
+    elementwise::compiled([](X value, X centre, X g) {
+      return 2 * (value - centre) * g;
+    }).run(DType::Float64, dx, inputs);
+    pass.set(0, dx);
+  }
+
+  void vjp(Backward& pass) const override { pass.differentiate(*this); }
+
+  double centre_of(std::span<const float> row) const {
+    return is_centred && !row.empty() ? vector_moments(row.data(), std::ssize(row)).mean : 0;
+  }
+
+  Plan plan;
+  bool is_centred;
+};
+
 Tensor variance(const char* op, const Tensor& input, const IntOrList& dim, const VarOptions& options) {
-  require_floating(op, input);
+  require_floating(op, array_of(op, input));
   const Plan plan(op, input, dim, options.keepdim);
-  const auto centred = [&](Tensor values) {
-    const Tensor centre = mean(values, dim, {.keepdim = true});
-    return std::move(values) - centre;
-  };
-  Tensor deviations = centred(input.to(DType::Float64));
-  // With no wider type, a second round removes the rounding error of the first mean.
-  if (input.dtype() == DType::Float64) deviations = centred(std::move(deviations));
-  return total(plan, pow(std::move(deviations), 2), 1) /
-         std::max(0.0, static_cast<double>(plan.count) - options.correction);
+  return call(Squares(plan, true), input) / std::max(0.0, static_cast<double>(plan.count) - options.correction);
 }
 
 }  // namespace
@@ -157,7 +215,7 @@ Tensor sum(const Tensor& input, const IntOrList& dim, const ReduceOptions& optio
 }
 
 Tensor mean(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  require_floating("mean", input);
+  require_floating("mean", array_of("mean", input));
   const Plan plan("mean", input, dim, options.keepdim);
   return total(plan, input, plan.count);
 }
@@ -187,14 +245,15 @@ Tensor std(const Tensor& input, const IntOrList& dim, const VarOptions& options)
 }
 
 Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOptions& options) {
-  require_floating("norm", input);
+  require_floating("norm", array_of("norm", input));
   const Plan plan("norm", input, dim, options.keepdim);
   if (std::isinf(p)) return extreme_value(plan, abs(input), p > 0 ? Extreme::Largest : Extreme::Smallest);
   if (p == 0) return total(plan, (input != 0).to(input.dtype()), 1);
   if (p == 1) return total(plan, abs(input), 1);
   // The powers may leave float32's range where the norm does not.
-  const Tensor powers = p == 2 ? pow(input.to(DType::Float64), 2) : flat_at_zero_pow(abs(input.to(DType::Float64)), p);
-  return flat_at_zero_pow(total(plan, powers, 1), 1 / p).to(input.dtype());
+  const Tensor sums =
+      p == 2 ? call(Squares(plan, false), input) : total(plan, flat_at_zero_pow(abs(input.to(DType::Float64)), p), 1);
+  return flat_at_zero_pow(sums, 1 / p).to(input.dtype());
 }
 
 Tensor any(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {

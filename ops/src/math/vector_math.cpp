@@ -7,35 +7,14 @@
 #define HWY_TARGET_INCLUDE "math/vector_math.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
-#include "kernels/vectors-inl.h"
+#include "elementwise/functions-inl.h"
 #include "math/vector_math.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 namespace {
-
-// Highway's functions are defined only where the result is finite.
-
-HWY_INLINE Vector full_exp(Vector x) {
-  const Floats d;
-  const Vector bounded = hn::Clamp(x, hn::Set(d, -105.0F), hn::Set(d, 89.0F));
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, bounded));
-}
-
-HWY_INLINE Vector full_log(Vector x) {
-  const Floats d;
-  const Vector zero = hn::Zero(d);
-  const Vector at_or_below_zero = hn::IfThenElse(hn::Eq(x, zero), hn::Neg(hn::Inf(d)), hn::NaN(d));
-  return hn::IfThenElse(hn::Le(x, zero), at_or_below_zero, hn::IfThenElse(hn::IsFinite(x), hn::Log(d, x), x));
-}
-
-template <Vector (*Function)(Vector)>
-void transform(float* out, const float* in, int64_t count) {
-  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR { lanes.store(Function(lanes.load(in + i)), out + i); });
-}
 
 /// `values` in the lanes that `lanes` covers, and `rest` in the others.
 HWY_INLINE Vector covered(Whole /*lanes*/, Vector values, Vector /*rest*/) { return values; }
@@ -108,9 +87,6 @@ void softmax_gradients(float* out, const float* y, const float* dy, int64_t coun
   });
 }
 
-void exp_floats(float* out, const float* in, int64_t count) { transform<full_exp>(out, in, count); }
-void log_floats(float* out, const float* in, int64_t count) { transform<full_log>(out, in, count); }
-
 }  // namespace
 }  // namespace kiln::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -118,14 +94,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln {
 
-HWY_EXPORT(exp_floats);
-HWY_EXPORT(log_floats);
 HWY_EXPORT(log_softmax_floats);
 HWY_EXPORT(moments_of_floats);
 HWY_EXPORT(softmax_gradients);
 
-void vector_exp(float* out, const float* in, int64_t count) { KILN_SIMD(exp_floats)(out, in, count); }
-void vector_log(float* out, const float* in, int64_t count) { KILN_SIMD(log_floats)(out, in, count); }
 void vector_log_softmax(float* out, const float* in, int64_t count) { KILN_SIMD(log_softmax_floats)(out, in, count); }
 MeanAndVariance vector_moments(const float* in, int64_t count) { return KILN_SIMD(moments_of_floats)(in, count); }
 void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log) {

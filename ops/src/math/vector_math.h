@@ -5,9 +5,6 @@
 /// Within a few ulp of the standard functions, NaN and infinities included. `out` may be `in`.
 namespace kiln {
 
-void vector_exp(float* out, const float* in, int64_t count);
-void vector_log(float* out, const float* in, int64_t count);
-
 /// For one row of finite values.
 void vector_log_softmax(float* out, const float* in, int64_t count);
 /// For one row, from the result `y` of softmax or of its logarithm.

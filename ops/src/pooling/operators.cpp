@@ -1,16 +1,21 @@
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/creation.h>
 #include <kiln/ops/pooling.h>
 
 #include "array_math.h"
 #include "fusion/chain.h"
+#include "indexing/scatter.h"
 #include "kernels/choice.h"
 #include "kernels/scan.h"
+#include "linear_map.h"
 #include "pooling/kernels.h"
-#include "recorder.h"
-#include "reference_check.h"
+#include "quantized/activations.h"
 
 namespace kiln {
 namespace {
 
+using autograd::Backward;
+using autograd::Forward;
 using Kind = PoolGeometry::Kind;
 
 /// oneDNN makes one sum of a window, and our kernel one of each of its columns.
@@ -39,21 +44,86 @@ Array deferred_max(const PoolGeometry& g, Array x) {
   const auto forward = [g](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
     const bool as_codes =
         epilogue.codes && epilogue.last_stage() == fusion::Stage::Source && !fusion::codes_behind(in[0]);
-    if (as_codes) return pooling::kOneDnn.forward(g, fusion::codes_of(in[0], *epilogue.codes).values, false).y;
+    if (as_codes) return pooling::kOneDnn.forward(g, quantized::codes_of(in[0], *epilogue.codes).values, false).y;
     return fusion::apply(epilogue, choose(g, in[0]).forward(g, in[0], false).y);
   };
   const Shape shape = g.output_shape();
   return fusion::defer(shape, channels_last_strides(shape), {std::move(x)}, forward, fusion::Origin::Int8Pooling);
 }
 
+struct Average {
+  Array apply(const Array& given) const {
+    const Array x = to_channels_last(given);
+    return choose(g, x).forward(g, x, is_grad_enabled()).y;
+  }
+  Array transposed(const Array& dy, const Shape& /*input*/) const {
+    return choose(g, dy).backward(g, to_channels_last(dy), {}, {});
+  }
+
+  PoolGeometry g;
+};
+
+struct Maximum final : autograd::Operator {
+  Maximum(const char* op, const PoolGeometry& geometry) : Operator(op, Kind::Fast), g(geometry) {}
+
+  Array forward(Forward& call) override {
+    Array x = to_channels_last(call.take(0));
+    if (!call.records() && x.is_disposable() && pooling::onednn_is_fast(g) &&
+        fusion::origin_of(x) == fusion::Origin::Int8Layer) {
+      return deferred_max(g, std::move(x));
+    }
+    kernel = &choose(g, x);
+    auto [y, choices] = kernel->forward(g, x, call.records());
+    call.save_extra(0, choices);
+    if (call.records() && fusion::is_cheap_to_read(x)) call.save_extra(1, fusion::snapshot(x));
+    return std::move(y);
+  }
+
+  void backward(Backward& pass) const override {
+    pass.set(0, kernel->backward(g, to_channels_last(pass.grad()), pass.extra(0), pass.extra(1)));
+  }
+
+  void vjp(Backward& pass) const override {
+    const auto in_rows = [&](const Tensor& tensor) { return tensor.reshape({g.batch, g.channels, volume(g.out)}); };
+    const Tensor positions = in_rows(chosen_positions(pass.extra(0), pass.grad().dtype));
+    const Tensor dy = where(positions >= 0, in_rows(pass.tracked_grad()), 0);
+    pass.set(
+        0,
+        scatter_into_zeros(dy, 2, clamp(positions, 0), {g.batch, g.channels, volume(g.in)}).reshape(g.input_shape()));
+  }
+
+  /// Where in its image each maximum lies, or -1. Each kernel keeps that in a form of its own, which its backward pass
+  /// reveals for any set of windows that do not overlap.
+  Tensor chosen_positions(const Array& choices, DType dtype) const {
+    const Tensor numbers = arange(1, volume(g.in) + 1)
+                               .to(volume(g.in) < 1 << 24 ? dtype : DType::Float64)
+                               .reshape(last_axes(g.in, g.rank));
+    const Tensor found = wrap(Array::channels_last(g.output_shape(), numbers.dtype()));
+    Triple sets;
+    for (size_t axis = 0; axis < 3; ++axis) sets[axis] = std::min(ceil_div(g.reach(axis), g.stride[axis]), g.out[axis]);
+    for (int64_t set = 0; set < volume(sets); ++set) {
+      const auto windows_of = [&](Tensor all) {
+        const Shape first = index_of(set, last_axes(sets, g.rank));
+        for (int64_t i = 0; i < g.rank; ++i) all = all.slice(i + 2, first[i], INT64_MAX, sets[3 - g.rank + i]);
+        return all;
+      };
+      const Array ones = Array::channels_last(g.output_shape(), dtype);
+      fill(ones, 0);
+      windows_of(wrap(ones)).fill_(1);
+      const Tensor marks = wrap(kernel->backward(g, ones, choices, {})) * numbers;
+      windows_of(found).copy_(windows_of(call(Maximum(name, g), marks)));
+    }
+    return clamp(found, 0).to(DType::Int64) - 1;
+  }
+
+  PoolGeometry g;
+  const pooling::Kernel* kernel = nullptr;
+};
+
 /// `describe` completes a geometry that has the input's sizes.
 Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeometry&)> describe) {
-  if (!has_batch(op, array_of(op, input).shape, rank)) return pool(op, rank, input.unsqueeze(0), describe).squeeze(0);
-  if (reference_check::applies(input)) {
-    return reference_check::run(op, {input}, [&](const auto& x) { return pool(op, rank, x[0], describe); });
-  }
-  autograd::Recorder record(op, {&input});
-  Array x = take(op, std::move(input));
+  const Array& x = array_of(op, input);
+  if (!has_batch(op, x.shape, rank)) return pool(op, rank, input.unsqueeze(0), describe).squeeze(0);
   require_floating(op, x);
   PoolGeometry g{.rank = rank,
                  .batch = x.shape[0],
@@ -61,17 +131,8 @@ Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeo
                  .in = per_axis(op, "the input's spatial size", x.shape.slice(2, rank + 2), rank, 1, 1)};
   require(g.channels > 0, "{}: the input must have channels, but has shape {}", op, x.shape);
   describe(g);
-  x = to_channels_last(x);
-  if (g.kind == Kind::Max && !record.active() && x.is_disposable() && pooling::onednn_is_fast(g) &&
-      fusion::origin_of(x) == fusion::Origin::Int8Layer) {
-    return wrap(deferred_max(g, std::move(x)));
-  }
-  const pooling::Kernel* kernel = &choose(g, x);
-  auto [y, choices] = kernel->forward(g, x, record.active());
-  if (record.active()) record.save({choices, fusion::is_cheap_to_read(x) ? fusion::snapshot(x) : Array()});
-  return record.finish(std::move(y), [g, kernel](autograd::Backward& pass) {
-    pass.set(0, kernel->backward(g, to_channels_last(pass.grad()), pass.saved(0), pass.saved(1)));
-  });
+  if (g.kind == Kind::Max) return call(Maximum(op, g), std::move(input));
+  return call(autograd::Linear(op, Average{g}, autograd::Operator::Kind::Fast), std::move(input));
 }
 
 void slide(const char* op, PoolGeometry& g, const Shape& kernel, const Shape& stride, const Shape& padding,

@@ -8,7 +8,7 @@ namespace kiln::quantized {
 /// One call of an int8 layer. A linear one is a 1x1 convolution over its rows.
 struct Problem {
   ConvGeometry g;
-  fusion::Codes x;
+  fusion::QuantizedArray x;
   Array weight;
   Array weight_scale;
   Array bias;

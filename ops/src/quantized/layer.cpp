@@ -1,4 +1,4 @@
-#include "quantized/layer.h"
+#include "int8_operators.h"
 
 #include <kiln/settings.h>
 
@@ -8,11 +8,12 @@
 #include "convolution/explicit_padding.h"
 #include "convolution/kernels.h"
 #include "derived.h"
-#include "elementwise.h"
+#include "elementwise/program.h"
 #include "fusion/chain.h"
 #include "linear/product.h"
+#include "operator.h"
+#include "quantized/activations.h"
 #include "quantized/kernels.h"
-#include "recorder.h"
 
 namespace kiln::quantized {
 namespace {
@@ -20,40 +21,65 @@ namespace {
 /// In float32, on the values that the integers stand for.
 Array reference(const Problem& p, const fusion::Epilogue& epilogue) {
   const Array weight = Array::empty(p.weight.shape);
-  map<float, int8_t, float>(
-      weight, [](int8_t code, float scale) { return scale * static_cast<float>(code); }, p.weight,
-      p.weight_scale.reshape(join({p.g.out_channels}, Shape::filled(p.weight.rank() - 1, 1))));
+  const Array scales = p.weight_scale.reshape(join({p.g.out_channels}, Shape::filled(p.weight.rank() - 1, 1)));
+  elementwise::compiled([](elementwise::X code, elementwise::X scale) {
+    return scale * code;
+  }).run(weight, {p.weight, scales});
   const Shape shape = p.g.input_shape();
   const Array x = fusion::decode(p.x).as_strided(shape, channels_last_strides(shape), 0);
   const Array y = conv::kReference.forward(p.g, x, weight.reshape(p.g.weight_shape()), p.bias, {});
   return fusion::apply(epilogue, y.as_strided(p.shape, p.strides, 0));
 }
 
-/// `x` lies in memory as the geometry's channels-last input.
-Tensor run(const char* op, autograd::Recorder& record, ConvGeometry g, const Array& x, const Layer& layer,
-           const Shape& shape, const Shape& strides) {
-  const Array& weight = array_of(op, layer.weight);
-  const Array weight_scale = to_contiguous(array_of(op, layer.weight_scale));
-  const Array bias = to_contiguous(optional_array(layer.bias));
-  require(x.dtype == DType::Float32, "{}: the input must be float32, but is {}", op, x.dtype);
-  require(weight.dtype == DType::Int8, "{}: weight must be int8, but is {}", op, weight.dtype);
-  require_per_channel(op, x, "weight_scale", weight_scale, g.out_channels);
-  require_per_channel(op, x, "bias", bias, g.out_channels);
-  check_shape(op, shape);
+/// Its inputs are x, and the layer's weight, scales and bias.
+struct Int8Layer final : autograd::Operator {
+  Int8Layer(const char* op, const ConvGeometry& geometry, const Layer& layer, const Shape& result, bool is_linear)
+      : Operator(op),
+        g(geometry),
+        grid(layer.input),
+        shape(result),
+        strides_of(is_linear ? contiguous_strides : channels_last_strides) {
+    g.inference = true;
+    fits = sums_fit(layer.weight);
+  }
 
-  g.inference = true;
-  const bool fast = is_accelerated(x) && g.out_channels > 0 && sums_fit(layer.weight) && conv::can_pad(g);
-  const fusion::Codes codes = fusion::codes_of(x, layer.input);
-  const fusion::Inputs inputs{codes.values, weight, weight_scale, bias};
-  const auto forward = [=, grid = codes.grid](const fusion::Inputs& in, const fusion::Epilogue& epilogue) {
-    const auto kernel = fast && onednn_enabled() ? onednn : reference;
-    return kernel({g, {in[0], grid}, in[1], in[2], in[3], shape, strides}, epilogue);
-  };
-  Array y = fusion::may_defer(x) ? fusion::defer(shape, strides, inputs, forward, fusion::Origin::Int8Layer)
-                                 : forward(inputs, {});
-  return record.finish(std::move(y), [op](autograd::Backward& /*pass*/) {
-    fail("{} backward: an int8 layer has no gradient. Train the float32 model, and quantize it afterwards", op);
-  });
+  Array forward(autograd::Forward& call) override {
+    const Array given = call.take(0);
+    const Array x = to_strides(given, strides_of(given.shape));
+    const bool fast = is_accelerated(x) && g.out_channels > 0 && fits && conv::can_pad(g);
+    const fusion::QuantizedArray codes = codes_of(x, grid);
+    const fusion::Inputs inputs{codes.values, call.input(1), to_contiguous(call.input(2)),
+                                to_contiguous(call.input(3))};
+    const auto run = [fast, op = *this, given_grid = codes.grid](const fusion::Inputs& in,
+                                                                 const fusion::Epilogue& epilogue) {
+      const auto kernel = fast && onednn_enabled() ? onednn : reference;
+      return kernel({op.g, {in[0], given_grid}, in[1], in[2], in[3], op.shape, op.strides_of(op.shape)}, epilogue);
+    };
+    return fusion::may_defer(x) ? fusion::defer(shape, strides_of(shape), inputs, run, fusion::Origin::Int8Layer)
+                                : run(inputs, {});
+  }
+
+  void vjp(autograd::Backward& /*pass*/) const override {
+    fail("{} backward: an int8 layer has no gradient. Train the float32 model, and quantize it afterwards", name);
+  }
+
+  ConvGeometry g;
+  Quantization grid;
+  Shape shape;
+  Shape (*strides_of)(const Shape&);
+  bool fits;
+};
+
+Tensor run(const char* op, const ConvGeometry& g, Tensor input, const Layer& layer, const Shape& shape,
+           bool is_linear) {
+  const Array& x = array_of(op, input);
+  require(x.dtype == DType::Float32, "{}: the input must be float32, but is {}", op, x.dtype);
+  require(layer.weight.dtype() == DType::Int8, "{}: weight must be int8, but is {}", op, layer.weight.dtype());
+  require_per_channel(op, x, "weight_scale", array_of(op, layer.weight_scale), g.out_channels);
+  require_per_channel(op, x, "bias", optional_array(layer.bias), g.out_channels);
+  check_shape(op, shape);
+  const Tensor bias = layer.bias.defined() && layer.bias.requires_grad() ? layer.bias.detach() : layer.bias;
+  return call(Int8Layer(op, g, layer, shape, is_linear), std::move(input), layer.weight, layer.weight_scale, bias);
 }
 
 bool rows_fit(const Array& weight, int64_t terms) {
@@ -81,21 +107,18 @@ Tensor convolution(int64_t rank, Tensor input, const Layer& layer, const ConvOpt
   if (!has_batch(kOp, array_of(kOp, input).shape, rank)) {
     return convolution(rank, input.unsqueeze(0), layer, options).squeeze(0);
   }
-  autograd::Recorder record(kOp, {&input});
-  const Array x = take(kOp, std::move(input));
-  const ConvGeometry g = convolution_geometry(kOp, rank, x.shape, layer.weight.shape(), options);
-  return run(kOp, record, g, to_channels_last(x), layer, g.output_shape(), channels_last_strides(g.output_shape()));
+  const ConvGeometry g = convolution_geometry(kOp, rank, input.shape(), layer.weight.shape(), options);
+  return run(kOp, g, std::move(input), layer, g.output_shape(), false);
 }
 
 Tensor linear(Tensor input, const Layer& layer) {
   constexpr const char* kOp = "quantized linear";
-  autograd::Recorder record(kOp, {&input});
-  const Array x = take(kOp, std::move(input));
+  const Array& x = array_of(kOp, input);
   const Shape shape = product::result_shape(kOp, x.shape, layer.weight.shape());
   const Triple rows{1, 1, shape.slice(0, shape.size() - 1).numel()};
   const Triple ones{1, 1, 1};
   const ConvGeometry g{1, false, 1, 1, x.shape.back(), shape.back(), rows, rows, ones, ones, ones, {}};
-  return run(kOp, record, g, to_contiguous(x), layer, shape, contiguous_strides(shape));
+  return run(kOp, g, std::move(input), layer, shape, true);
 }
 
 }  // namespace kiln::quantized

@@ -2,7 +2,6 @@
 #include "convolution/descriptors.h"
 #include "convolution/explicit_padding.h"
 #include "derived.h"
-#include "elementwise.h"
 #include "packed.h"
 #include "primitive.h"
 #include "quantized/kernels.h"
@@ -11,14 +10,13 @@ namespace kiln::quantized {
 namespace {
 
 using dnnl::algorithm;
-using fusion::Grid;
 using Type = dnnl::memory::data_type;
 
 auto& primitives = cache::SignatureCache::create("convolution", "int8");
 
 /// What follows the products. A residual is added in units of its own grid, which the sums are scaled to.
 struct Tail {
-  explicit Tail(const fusion::PostOps& post, std::optional<Grid> wanted)
+  explicit Tail(const fusion::PostOps& post, std::optional<Quantization> wanted)
       : residual(post.residual), activation(post.activation), result(wanted) {
     if (const auto codes = fusion::codes_behind(residual)) {
       residual = codes->values;
@@ -28,7 +26,7 @@ struct Tail {
 
   void sign(cache::Signature& key) const {
     key.add(residual.defined()).add(residual.dtype).add(unit.scale).add(activation);
-    key.add(result.has_value()).add(result.value_or(Grid()));
+    key.add(result.has_value()).add(result.value_or(Quantization()));
   }
 
   dnnl::post_ops post_ops(const Shape& shape) const {
@@ -38,7 +36,7 @@ struct Tail {
       steps.append_binary(algorithm::binary_add, strided_desc(shape, channels_last_strides(shape), type));
     }
     if (unit.scale != 1) steps.append_eltwise(algorithm::eltwise_linear, unit.scale, 0);
-    activation.append_for_finite(steps);
+    activation.append_to(steps, true);
     if (result) {
       steps.append_eltwise(algorithm::eltwise_linear, 1 / result->scale, static_cast<float>(result->zero_point));
     }
@@ -46,9 +44,9 @@ struct Tail {
   }
 
   Array residual;
-  Grid unit;
-  Activation activation;
-  std::optional<Grid> result;
+  Quantization unit;
+  fusion::PostOp activation;
+  std::optional<Quantization> result;
 };
 
 struct Entry {
@@ -78,8 +76,10 @@ Entry make_entry(const Problem& p, const Tail& tail) {
 Array packed_weights(const Array& weight, const Entry& entry) {
   if (!entry.halves_weights) return repacked(weight, *entry.weights);
   const Array halves = Array::empty(weight.shape, DType::Int8);
+  copy(halves, weight);
   // Ties go to even, so the errors have no bias.
-  map<int8_t, int8_t>(halves, [](int8_t code) { return static_cast<int8_t>((code + ((code >> 1) & 1)) >> 1); }, weight);
+  for (int8_t& code : std::span(halves.write<int8_t>(), halves.numel()))
+    code = static_cast<int8_t>((code + ((code >> 1) & 1)) >> 1);
   return repacked(halves, *entry.weights);
 }
 
@@ -89,7 +89,7 @@ struct Scaling {
   std::vector<float> offsets;
 };
 
-Scaling scaling_of(const Problem& p, const fusion::PostOps& post, Grid unit, bool halved) {
+Scaling scaling_of(const Problem& p, const fusion::PostOps& post, Quantization unit, bool halved) {
   const auto at = [](const Array& array, int64_t c, double absent) -> double {
     return array.defined() ? array.read<float>()[c] : absent;
   };
@@ -123,10 +123,7 @@ Array onednn(const Problem& p, const fusion::Epilogue& epilogue) {
     inside.g = conv::without_padding(p.g);
     return onednn(inside, epilogue);
   }
-  fusion::PostOps post(epilogue, p.g.out_channels);
-  if (!post.rest.scale.defined() && post.rest.activation.is_on_onednn() && post.activation.is_none()) {
-    std::swap(post.activation, post.rest.activation);
-  }
+  const fusion::PostOps post(epilogue, p.g.out_channels, true);
   const Tail tail(post, post.rest.last_stage() == fusion::Stage::Source ? epilogue.codes : std::nullopt);
   const bool has_zero_point = p.x.grid.zero_point != 0;
   const auto entry =

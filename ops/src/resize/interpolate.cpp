@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <ranges>
 
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
 #include "kernels/scan.h"
+#include "linear_map.h"
 #include "primitive.h"
-#include "recorder.h"
-#include "reference_check.h"
 #include "resize/axis_map.h"
 
 namespace kiln {
@@ -184,12 +184,41 @@ void on_onednn(bool is_backward, bool is_linear, const Array& input, const Array
   }
 }
 
+struct Resampling {
+  Array apply(const Array& given) const {
+    Array y = Array::channels_last(shape, given.dtype);
+    require_room(y.storage->bytes());
+    // Of an input that shrinks much, most is never read.
+    constexpr int64_t kMostShrinking = 4;
+    const Array x = given.numel() / kMostShrinking <= y.numel() ? to_channels_last(given) : given;
+    suits_onednn(x, axes, mode, align_corners) ? on_onednn(false, mode == Mode::Linear, x, y)
+                                               : on_maps(x, maps_of(axes, mode, align_corners), y);
+    return y;
+  }
+
+  Array transposed(Array dy, const Shape& input) const {
+    if (prefers_onednn() && backward_suits_onednn(axes)) {
+      dy = to_channels_last(dy);
+      if (suits_onednn(dy, axes, mode, align_corners)) {
+        Array dx = Array::channels_last(input);
+        on_onednn(true, mode == Mode::Linear, dx, dy);
+        return dx;
+      }
+    }
+    const std::vector<AxisMap> maps = maps_of(axes, mode, align_corners);
+    for (const AxisMap& map : std::views::reverse(maps)) dy = map.backward({kOp, "backward", "kiln"}, dy);
+    return dy;
+  }
+
+  Shape shape;
+  std::vector<Axis> axes;
+  Mode mode;
+  bool align_corners;
+};
+
 }  // namespace
 
 Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
-  if (reference_check::applies(input)) {
-    return reference_check::run(kOp, {input}, [&](const auto& x) { return interpolate(x[0], options); });
-  }
   const Array& given = array_of(kOp, input);
   require(given.rank() >= 3 && given.rank() <= 5,
           "interpolate: the input must be [N, C] and one to three spatial dimensions, but has shape {}", given.shape);
@@ -204,31 +233,9 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
     return kPools[axes.size() - 1](input, shape.slice(2, shape.size()));
   }
 
-  Array y = Array::channels_last(shape, given.dtype);
-  require_room(y.storage->bytes());
-  // Of an input that shrinks much, most is never read.
-  constexpr int64_t kMostShrinking = 4;
-  const Array x = given.numel() / kMostShrinking <= y.numel() ? to_channels_last(given) : given;
-  std::vector<AxisMap> maps = maps_of(axes, mode, options.align_corners);
-  const bool on_primitive = suits_onednn(x, axes, mode, options.align_corners);
-  on_primitive ? on_onednn(false, mode == Mode::Linear, x, y) : on_maps(x, maps, y);
-  const bool back_on_primitive = on_primitive && prefers_onednn() && backward_suits_onednn(axes);
-  autograd::Recorder record(kOp, {&input});
-  return record.finish(std::move(y), [=, maps = std::move(maps), from = x.shape](autograd::Backward& pass) {
-    Array gradient = std::move(pass.grad());
-    if (back_on_primitive) {
-      gradient = to_channels_last(gradient);
-      if (all_finite(gradient)) {
-        const Array dx = Array::channels_last(from);
-        on_onednn(true, mode == Mode::Linear, dx, gradient);
-        return pass.set(0, dx);
-      }
-    }
-    for (auto map = maps.rbegin(); map != maps.rend(); ++map) {
-      gradient = map->backward({kOp, "backward", "kiln"}, gradient);
-    }
-    pass.set(0, std::move(gradient));
-  });
+  return call(
+      autograd::Linear(kOp, Resampling{shape, axes, mode, options.align_corners}, autograd::Operator::Kind::Fast),
+      input);
 }
 
 }  // namespace kiln

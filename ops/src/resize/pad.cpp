@@ -5,8 +5,8 @@
 
 #include "array_math.h"
 #include "kernels/arguments.h"
+#include "linear_map.h"
 #include "numbers.h"
-#include "recorder.h"
 
 namespace kiln {
 namespace {
@@ -97,20 +97,39 @@ void for_each_block(const Array& input, const Array& result, std::span<const Pie
   }
 }
 
-Tensor with_own_values(const Tensor& input, const std::vector<Sides>& all, const std::string& mode) {
-  const Array& x = array_of(kOp, input);
-  std::vector<Pieces> axes;
-  axes.reserve(all.size());
-  for (const Sides& sides : all) axes.push_back(from_the_input(sides, x.shape, mode));
-  Array y = padded_like(x, all);
-  for_each_block(x, y, axes, {},
-                 [](const Array& from, const Array& to, const Shape& mirrored) { copy(to, from.reversed(mirrored)); });
-  return autograd::Recorder(kOp, {&input}).finish(std::move(y), [axes](autograd::Backward& pass) {
-    for_each_block(pass.total(0), pass.grad(), axes, {}, [](const Array& to, const Array& from, const Shape& mirrored) {
+struct OwnValues {
+  Array apply(const Array& x) const {
+    Array y = padded_like(x, all);
+    for_each_block(x, y, axes, {}, [](const Array& from, const Array& to, const Shape& mirrored) {
+      copy(to, from.reversed(mirrored));
+    });
+    return y;
+  }
+
+  void add_transposed(const Array& dy, const Array& total) const {
+    for_each_block(total, dy, axes, {}, [](const Array& to, const Array& from, const Shape& mirrored) {
       add_into(to.expand(from.shape), from.reversed(mirrored));
     });
-  });
-}
+  }
+
+  std::vector<Sides> all;
+  std::vector<Pieces> axes;
+};
+
+struct ConstantPad final : autograd::Operator {
+  ConstantPad(std::vector<Sides> sides, double number) : Operator(kOp), all(std::move(sides)), value(number) {}
+
+  Array forward(autograd::Forward& call) override { return with_constant(call.input(0), all, value); }
+
+  void vjp(autograd::Backward& pass) const override {
+    ConstantPad back(all, 0);
+    for (Sides& sides : back.all) sides = {sides.axis, -sides.before, -sides.after};
+    pass.set(0, call(std::move(back), pass.tracked_grad()));
+  }
+
+  std::vector<Sides> all;
+  double value;
+};
 
 }  // namespace
 
@@ -133,13 +152,13 @@ Tensor pad(const Tensor& input, const Shape& amounts, const PadOptions& options)
     if (sides.before != 0 || sides.after != 0) all.push_back(sides);
   }
 
-  if (mode != "constant") return with_own_values(input, all, mode);
+  if (mode != "constant") {
+    OwnValues map{all};
+    for (const Sides& sides : all) map.axes.push_back(from_the_input(sides, x.shape, mode));
+    return call(autograd::Linear(kOp, std::move(map)), input);
+  }
   if (std::ranges::any_of(amounts, [](int64_t n) { return n > 0; })) require_fits(kOp, options.value, x.dtype);
-  Array y = with_constant(x, all, options.value);
-  for (Sides& sides : all) sides = {sides.axis, -sides.before, -sides.after};
-  return autograd::Recorder(kOp, {&input}).finish(std::move(y), [all](autograd::Backward& pass) {
-    pass.set(0, with_constant(pass.grad(), all, 0));
-  });
+  return call(ConstantPad(std::move(all), options.value), input);
 }
 
 }  // namespace kiln

@@ -9,10 +9,9 @@
 #include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "math/vector_math.h"
+#include "operator.h"
 #include "primitive.h"
 #include "profile.h"
-#include "recorder.h"
-#include "reference_check.h"
 #include "simd.h"
 #include "softmax/reference.h"
 
@@ -48,7 +47,7 @@ void for_each_row(const Problem& p, const char* direction, FunctionRef<void(int6
   });
 }
 
-Array forward(const Problem& p, const Array& x) {
+Array normalized(const Problem& p, const Array& x) {
   Array y = reuse(x);
   if (!p.forward_is_precise_on_onednn()) {
     const auto* in = x.read<float>();
@@ -63,7 +62,7 @@ Array forward(const Problem& p, const Array& x) {
   return y;
 }
 
-Array backward(const Problem& p, const Array& y, const Array& dy) {
+Array input_gradient(const Problem& p, const Array& y, const Array& dy) {
   Array dx = reuse(dy);
   if (!onednn_has_avx512() && !prefers_onednn()) {  // Without AVX-512, oneDNN has only scalar code.
     const auto* result = y.read<float>();
@@ -99,31 +98,49 @@ bool all_below_infinity(const Array& dense) {
   return below;
 }
 
-Tensor normalize(const char* op, Tensor input, int64_t dim, bool is_log) {
-  if (reference_check::applies(input)) {
-    return reference_check::run(op, {input}, [&](const auto& x) { return normalize(op, x[0], dim, is_log); });
+struct Softmax final : autograd::Operator {
+  Softmax(const char* op, int64_t its_axis, bool is_log)
+      : Operator(op, Kind::Fast), axis(its_axis), p{.is_log = is_log} {}
+
+  Array forward(autograd::Forward& call) override {
+    const Array& given = call.input(0);
+    if (!is_accelerated(given) || given.rank() == 0) return {};
+    Shape order = axes_by_stride(given.shape, given.strides);
+    int64_t* place = std::ranges::find(order, axis);
+    std::rotate(place, place + 1, order.end());
+    const Array x = to_strides(given, strides_in_order(given.shape, order));
+    if (!(p.is_log ? all_finite(x) : all_below_infinity(x))) return {};
+
+    call.take(0);  // Its memory may now hold the result.
+    p.width = x.shape[axis];
+    p.rows = x.numel() / p.width;
+    Array y = normalized(p, x);
+    call.save_result(0, y);
+    return y;
   }
-  const Array& given = array_of(op, input);
-  require_floating(op, given);
-  const int64_t axis = wrap_axis(op, dim, given.rank());
-  if (!is_accelerated(given) || given.rank() == 0) return reference_softmax(input, axis, is_log);
 
-  Shape order = axes_by_stride(given.shape, given.strides);
-  int64_t* place = std::ranges::find(order, axis);
-  std::rotate(place, place + 1, order.end());
-  const Array x = to_strides(given, strides_in_order(given.shape, order));
-  if (!(is_log ? all_finite(x) : all_below_infinity(x))) return reference_softmax(input, axis, is_log);
+  Tensor composite(const autograd::Tensors& x) const override { return reference_softmax(x[0], axis, p.is_log); }
 
-  autograd::Recorder record(op, {&input});
-  input = Tensor();  // Its memory may now hold the result.
-  const Problem problem{x.numel() / x.shape[axis], x.shape[axis], is_log};
-  Array y = forward(problem, x);
-  record.save({y});
-  return record.finish(std::move(y), [problem](autograd::Backward& pass) {
-    const Array& saved = pass.saved(0);
-    const Array dy = to_strides(std::exchange(pass.grad(), {}), saved.strides);
-    pass.set(0, backward(problem, saved, dy));
-  });
+  void backward(autograd::Backward& pass) const override {
+    const Array dy = to_strides(pass.take_grad(), pass.result().strides);
+    pass.set(0, input_gradient(p, pass.result(), dy));
+  }
+
+  void vjp(autograd::Backward& pass) const override {
+    const Tensor y = pass.tracked_result();
+    const Tensor dy = pass.tracked_grad();
+    const Tensor total = sum(p.is_log ? dy : dy * y, axis, {.keepdim = true});
+    pass.set(0, p.is_log ? dy - exp(y) * total : y * (dy - total));
+  }
+
+  int64_t axis;
+  Problem p;
+};
+
+Tensor normalize(const char* op, Tensor input, int64_t dim, bool is_log) {
+  require_floating(op, array_of(op, input));
+  const Softmax softmax(op, wrap_axis(op, dim, input.dim()), is_log);
+  return call(softmax, std::move(input));
 }
 
 }  // namespace

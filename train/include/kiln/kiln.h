@@ -9,6 +9,7 @@
 #include <kiln/data.h>
 #include <kiln/distributed.h>
 #include <kiln/error.h>
+#include <kiln/functional.h>
 #include <kiln/gradcheck.h>
 #include <kiln/graph.h>
 #include <kiln/image.h>
@@ -18,6 +19,7 @@
 #include <kiln/profiler.h>
 #include <kiln/progress.h>
 #include <kiln/random.h>
+#include <kiln/recompute.h>
 #include <kiln/serialize.h>
 #include <kiln/settings.h>
 #include <kiln/tensor.h>

@@ -4,6 +4,7 @@
 
 #include <kiln/optim/adam.h>
 #include <kiln/optim/clip.h>
+#include <kiln/optim/lbfgs.h>
 #include <kiln/optim/optimizer.h>
 #include <kiln/optim/plateau.h>
 #include <kiln/optim/rmsprop.h>

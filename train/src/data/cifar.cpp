@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "file.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::data {
 namespace {

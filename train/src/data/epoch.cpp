@@ -8,7 +8,7 @@
 #include "array_math.h"
 #include "distributed/job.h"
 #include "parallel.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::data {
 namespace {

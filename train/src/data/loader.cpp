@@ -17,9 +17,9 @@ struct DataLoader::State {
 };
 
 /// One loop over the loader. Its end, for whatever reason, is the end of the epoch.
-class DataLoader::Pass : Scoped {
+class DataLoader::Loop : Scoped {
  public:
-  explicit Pass(std::shared_ptr<State> state) : state_(std::move(state)), epoch_(state_->source, state_->epoch) {
+  explicit Loop(std::shared_ptr<State> state) : state_(std::move(state)), epoch_(state_->source, state_->epoch) {
     const LoaderOptions& options = state_->options;
     if (options.num_workers > 0) {
       prefetcher_.emplace([this](int64_t index) { return epoch_.batch(index); }, state_->batch, state_->batches,
@@ -29,7 +29,7 @@ class DataLoader::Pass : Scoped {
     state_->looping = true;
   }
 
-  ~Pass() {
+  ~Loop() {
     prefetcher_.reset();
     ++state_->epoch;
     state_->batch = 0;
@@ -48,20 +48,20 @@ class DataLoader::Pass : Scoped {
   std::optional<Prefetcher> prefetcher_;
 };
 
-DataLoader::Iterator::Iterator(std::unique_ptr<Pass> pass) : pass_(std::move(pass)) { ++*this; }
+DataLoader::Iterator::Iterator(std::unique_ptr<Loop> loop) : loop_(std::move(loop)) { ++*this; }
 DataLoader::Iterator::Iterator(Iterator&&) noexcept = default;
 DataLoader::Iterator& DataLoader::Iterator::operator=(Iterator&&) noexcept = default;
 DataLoader::Iterator::~Iterator() = default;
 
 const Sample& DataLoader::Iterator::operator*() const {
-  require(pass_ != nullptr, "DataLoader: the epoch has no batch left");
+  require(loop_ != nullptr, "DataLoader: the epoch has no batch left");
   return batch_;
 }
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
   batch_ = {};
-  if (pass_ && pass_->done()) pass_.reset();
-  if (pass_) batch_ = pass_->next();
+  if (loop_ && loop_->done()) loop_.reset();
+  if (loop_) batch_ = loop_->next();
   return *this;
 }
 
@@ -110,7 +110,7 @@ double DataLoader::share() const {
 
 DataLoader::Iterator DataLoader::begin() {
   require(!state().looping, "DataLoader: a loop over it is already running; a nested loop needs a loader of its own");
-  return Iterator(std::make_unique<Pass>(state_));
+  return Iterator(std::make_unique<Loop>(state_));
 }
 
 Sample DataLoader::peek() const {

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "data/array_file.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::data {
 namespace {

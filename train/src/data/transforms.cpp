@@ -9,7 +9,7 @@
 #include "dispatch.h"
 #include "image/resample.h"
 #include "numbers.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::transforms {
 namespace {

@@ -33,29 +33,29 @@ void unpack(const Array& sum, const Array& gradient) {
 
 }  // namespace
 
-bool Bucket::takes(const autograd::Node& leaf, double cap_bytes) const {
-  const auto bytes = static_cast<double>(values_ + leaf.shape.numel()) * static_cast<double>(size_of(leaf.dtype));
-  return leaf.dtype == leaves_.front()->dtype && bytes <= cap_bytes;
+bool Bucket::takes(const Tensor& leaf, double cap_bytes) const {
+  const auto bytes = static_cast<double>(values_ + leaf.numel()) * static_cast<double>(size_of(leaf.dtype()));
+  return leaf.dtype() == leaves_.front().dtype() && bytes <= cap_bytes;
 }
 
-void Bucket::add(autograd::NodePtr leaf) {
-  values_ += leaf->shape.numel();
+void Bucket::add(Tensor leaf) {
+  values_ += leaf.numel();
   leaves_.push_back(std::move(leaf));
 }
 
 void Bucket::start(Channel& channel) {
   const profile::Span span({"distributed", "pack", "kiln"});
-  message_ = Array::empty({values_ + std::ssize(leaves_)}, leaves_.front()->dtype);
+  message_ = Array::empty({values_ + std::ssize(leaves_)}, leaves_.front().dtype());
   int64_t first = 0;
   int64_t count = values_;
-  for (const autograd::NodePtr& leaf : leaves_) {
-    const Array place = message_.slice(0, first, leaf->shape.numel()).reshape(leaf->shape);
-    if (leaf->grad.defined()) {
-      pack(array_of(kOp, leaf->grad), place);
+  for (const Tensor& leaf : leaves_) {
+    const Array place = message_.slice(0, first, leaf.numel()).reshape(leaf.shape());
+    if (leaf.grad().defined()) {
+      pack(array_of(kOp, leaf.grad()), place);
     } else {
       fill(place, 0);
     }
-    fill(message_.select(0, count++), leaf->grad.defined() ? 1 : 0);
+    fill(message_.select(0, count++), leaf.grad().defined() ? 1 : 0);
     first += place.numel();
   }
   request_ = channel.all_reduce(message_.write_bytes(), message_.numel(), message_.dtype, ReduceOp::Sum);
@@ -66,12 +66,12 @@ void Bucket::finish() {
   const profile::Span span({"distributed", "unpack", "kiln"});
   int64_t first = 0;
   int64_t count = values_;
-  for (const autograd::NodePtr& leaf : leaves_) {
-    const Array sum = message_.slice(0, first, leaf->shape.numel()).reshape(leaf->shape);
+  for (const Tensor& leaf : leaves_) {
+    const Array sum = message_.slice(0, first, leaf.numel()).reshape(leaf.shape());
     first += sum.numel();
     if (wrap(message_.select(0, count++)).item() == 0) continue;
-    if (!leaf->grad.defined()) leaf->grad = wrap(Array::empty(leaf->shape, leaf->dtype));
-    unpack(sum, array_of(kOp, leaf->grad));
+    if (!leaf.grad().defined()) leaf.set_grad(wrap(Array::empty(leaf.shape(), leaf.dtype())));
+    unpack(sum, array_of(kOp, leaf.grad()));
   }
   message_ = {};
 }

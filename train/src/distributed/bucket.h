@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "distributed/transport.h"
-#include "node.h"
+#include "tensor_arrays.h"
 
 namespace kiln::distributed {
 
@@ -11,8 +11,8 @@ namespace kiln::distributed {
 /// because ranks on different CPUs keep them in different layouts.
 class Bucket {
  public:
-  bool takes(const autograd::Node& leaf, double cap_bytes) const;
-  void add(autograd::NodePtr leaf);
+  bool takes(const Tensor& leaf, double cap_bytes) const;
+  void add(Tensor leaf);
 
   void start(Channel& channel);
   bool done() const { return request_->done(); }
@@ -23,7 +23,7 @@ class Bucket {
   int64_t awaited = 0;
 
  private:
-  std::vector<autograd::NodePtr> leaves_;
+  std::vector<Tensor> leaves_;
   int64_t values_ = 0;
   Array message_;  ///< The values, then for each leaf the number of ranks that have a gradient.
   RequestPtr request_;

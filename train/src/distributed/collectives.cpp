@@ -1,10 +1,11 @@
 #include "distributed/collectives.h"
 
+#include <kiln/autograd.h>
 #include <cstring>
 
 #include "array_math.h"
 #include "distributed/job.h"
-#include "recorder.h"
+#include "tensor_arrays.h"
 
 namespace kiln::distributed {
 namespace {
@@ -13,7 +14,7 @@ int64_t bytes_of(const Array& array) { return array.numel() * static_cast<int64_
 
 const Array& target_of(const char* op, const Tensor& tensor) {
   const NoGradGuard no_grad;
-  return autograd::writable(op, tensor);
+  return writable(op, tensor);
 }
 
 /// `array` is undefined on the other ranks.

@@ -15,9 +15,6 @@ namespace {
 
 constexpr const char* kOp = "DataParallel";
 
-using autograd::Node;
-using autograd::NodePtr;
-
 std::vector<Array> arrays_of(const std::vector<Tensor>& tensors) {
   std::vector<Array> arrays;
   arrays.reserve(tensors.size());
@@ -75,13 +72,10 @@ class DataParallel::Averager final : public autograd::BackwardListener {
     if (options_.sync_batch_norm) synchronize_batch_norms(*model_, nullptr);
   }
 
-  bool begin(Reaches reaches) override {
-    std::vector<NodePtr> leaves;
-    for (const Tensor& parameter : model_->parameters()) {
-      NodePtr node = autograd::node_of(*TensorImpl::of(kOp, parameter));
-      if (node && node->is_leaf()) leaves.push_back(std::move(node));
-    }
-    if (std::ranges::none_of(leaves, [&](const NodePtr& leaf) { return reaches(leaf.get()); })) return false;
+  bool begin(Reached reached) override {
+    std::vector<Tensor> leaves = model_->parameters();
+    std::erase_if(leaves, [](const Tensor& parameter) { return !parameter.requires_grad() || !parameter.is_leaf(); });
+    if (std::ranges::none_of(leaves, [&](const Tensor& leaf) { return reached(leaf) != nullptr; })) return false;
     require(!step_, "DataParallel: a backward pass reached the model while another one was running");
     if (!communicates) return true;
 
@@ -89,11 +83,11 @@ class DataParallel::Averager final : public autograd::BackwardListener {
     // Backward comes to the last parameters first.
     for (auto leaf = leaves.rbegin(); leaf != leaves.rend(); ++leaf) {
       std::vector<Bucket>& buckets = step_->buckets;
-      if (buckets.empty() || !buckets.back().takes(**leaf, options_.bucket_cap_mb * (1 << 20))) buckets.emplace_back();
+      if (buckets.empty() || !buckets.back().takes(*leaf, options_.bucket_cap_mb * (1 << 20))) buckets.emplace_back();
       buckets.back().add(*leaf);
-      if (!reaches(leaf->get())) continue;
+      if (reached(*leaf) == nullptr) continue;
       ++buckets.back().awaited;
-      step_->bucket_of[leaf->get()] = buckets.size() - 1;
+      step_->bucket_of[reached(*leaf)] = buckets.size() - 1;
     }
     return true;
   }
@@ -103,9 +97,9 @@ class DataParallel::Averager final : public autograd::BackwardListener {
     return (share ? *share : loader_->share()) * job::size();
   }
 
-  void finished_with(Node& leaf) override {
+  void finished_with(Leaf leaf) override {
     if (!step_) return;
-    const auto found = step_->bucket_of.find(&leaf);
+    const auto found = step_->bucket_of.find(leaf);
     if (found != step_->bucket_of.end()) --step_->buckets[found->second].awaited;
   }
 
@@ -139,7 +133,7 @@ class DataParallel::Averager final : public autograd::BackwardListener {
 
     job::Agreement agreement;
     std::vector<Bucket> buckets;
-    std::unordered_map<Node*, size_t> bucket_of;
+    std::unordered_map<Leaf, size_t> bucket_of;
     size_t started = 0;
     size_t finished = 0;
   };

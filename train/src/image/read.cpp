@@ -4,7 +4,7 @@
 
 #include "file.h"
 #include "image/codecs.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace image {

@@ -9,7 +9,7 @@
 #include "packed.h"
 #include "parallel.h"
 #include "require.h"
-#include "tensor_impl.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn::utils {
 namespace {
@@ -17,9 +17,9 @@ namespace {
 /// A parameter that is listed twice counts once.
 std::vector<Array> gradients_of(std::string_view op, const std::vector<Tensor>& parameters) {
   std::vector<Array> gradients;
-  std::unordered_set<const TensorImpl*> seen;
+  std::unordered_set<const void*> seen;
   for (const Tensor& parameter : parameters) {
-    if (!seen.insert(TensorImpl::of(op, parameter).get()).second) continue;
+    if (!seen.insert(identity_of(op, parameter)).second) continue;
     if (const Tensor grad = parameter.grad(); grad.defined()) gradients.push_back(array_of(op, grad));
   }
   return gradients;

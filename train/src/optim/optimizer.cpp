@@ -12,6 +12,7 @@ std::string group_key(size_t group, std::string_view name) { return fmt::format(
 std::string state_key(size_t param, std::string_view name) { return fmt::format("state.{}.{}", param, name); }
 std::string initial_key(size_t group) { return fmt::format("initial_lrs.{}", group); }
 
+constexpr std::string_view kShared = "shared.";
 /// Stands for the initial rate of a group that has had no schedule.
 constexpr double kNoRate = -1;
 
@@ -45,10 +46,10 @@ void Optimizer::check(const ParamGroup& group) const {
 
 void Optimizer::add_param_group(std::vector<Tensor> params, const Hyperparameters& overrides) {
   require(!params.empty() || !groups_.empty(), "{}: the list of parameters is empty", name_);
-  std::unordered_set<const TensorImpl*> seen;
+  std::unordered_set<const void*> seen;
   for (const Tensor& param : params) {
     const size_t index = members_.size() + seen.size();
-    const TensorImpl* identity = TensorImpl::of(name_, param).get();
+    const void* identity = identity_of(name_, param);
     require(!members_.contains(identity) && seen.insert(identity).second, "{}: parameter {} was given twice", name_,
             index);
     require(param.is_leaf(), "{}: parameter {} is the result of an operator, but must be a leaf", name_, index);
@@ -104,6 +105,21 @@ void Optimizer::step() {
     autograd::NanCheck::check_state(fmt::format("{}'s step", name_), array_of(name_, job.param));
 }
 
+Tensor Optimizer::step(Closure closure) {
+  return minimize([&] {
+    const GradModeGuard grad_mode(true);
+    return closure();
+  });
+}
+
+Tensor Optimizer::minimize(Closure closure) {
+  Tensor loss = closure();
+  step();
+  return loss;
+}
+
+void Optimizer::load_shared_state(const StateDict& state) { StateReader(name_, state).finish(); }
+
 void Optimizer::zero_grad() const {
   for (const ParamGroup& group : groups_) {
     for (const Tensor& param : group.params_) param.set_grad({});
@@ -112,6 +128,7 @@ void Optimizer::zero_grad() const {
 
 StateDict Optimizer::state_dict() const {
   StateDict saved;
+  for (const auto& [name, tensor] : shared_state()) saved[std::string(kShared) + name] = tensor;
   size_t index = 0;
   for (size_t g = 0; g < groups_.size(); ++g) {
     saved[group_key(g, "params")] = number_entry<int64_t>(std::ssize(groups_[g].params_));
@@ -133,7 +150,12 @@ StateDict Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const StateDict& state) {
-  StateReader reader(name_, state);
+  StateDict own;
+  StateDict shared;
+  for (const auto& [name, tensor] : state) {
+    (name.starts_with(kShared) ? shared[name.substr(kShared.size())] : own[name]) = tensor;
+  }
+  StateReader reader(name_, std::move(own));
   std::vector<ParamGroup> loaded = groups_;
   size_t index = 0;
   for (size_t g = 0; g < loaded.size(); ++g) {
@@ -170,6 +192,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
     }
   }
   reader.finish();
+  load_shared_state(shared);
   // One by one, so that references to the groups stay valid.
   std::ranges::move(loaded, groups_.begin());
 }

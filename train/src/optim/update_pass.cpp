@@ -8,7 +8,7 @@
 #include "parallel.h"
 #include "pending.h"
 #include "profile.h"
-#include "recorder.h"
+#include "tensor_arrays.h"
 
 namespace kiln::optim {
 namespace {
@@ -42,7 +42,7 @@ std::byte* UpdatePass::open(const Array& array, const LayoutPtr& layout, PackedO
 }
 
 void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, std::span<const std::string> names) {
-  const Array& values = autograd::writable(op_, param);
+  const Array& values = writable(op_, param);
   const Array gradient = to_dtype(array_of(op_, grad), values.dtype);
   LayoutPtr layout = packed_layout(values);
   if (layout && layout->is_padded()) layout = nullptr;

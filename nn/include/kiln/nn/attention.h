@@ -47,6 +47,7 @@ class MultiheadAttention : public Module {
   Linear& out_proj;
 
  private:
+  Result attend(const Tensor& query, const Tensor& key, const Tensor& value, const MultiheadAttentionCall& call);
   Tensor project(int64_t which, const Tensor& input) const;
 
   int64_t embed_dim_;
@@ -88,6 +89,8 @@ class TransformerEncoderLayer : public Module {
   Dropout& dropout2;
 
  private:
+  Tensor encode(Tensor src, const TransformerEncoderLayerCall& call);
+
   Tensor (*activation_)(Tensor);
   bool norm_first_;
 };

@@ -13,7 +13,9 @@ class Loss : public Module {
     if constexpr (requires { options_.weight; }) keep("weight", options_.weight);
     if constexpr (requires { options_.pos_weight; }) keep("pos_weight", options_.pos_weight);
   }
-  Tensor operator()(const Tensor& input, const Tensor& target) const { return Function(input, target, options_); }
+  Tensor operator()(const Tensor& input, const Tensor& target) const {
+    return with_hooks(input, [&](const Tensor& x) { return Function(x, target, options_); });
+  }
 
  private:
   void keep(const std::string& name, Tensor& tensor) {

@@ -101,6 +101,20 @@ class Module {
   /// 0 without a limit.
   int64_t shapes_held() const;
 
+  // Hooks run around each call, and see its first input. Each returns nothing, an undefined tensor, or one to use
+  // instead. Register them while no thread is calling the module.
+
+  /// `hook(module, input)` runs before, and may replace the input.
+  template <class Function>
+  RemovableHandle register_forward_pre_hook(Function hook) {
+    return add_hook(kiln::detail::returning<Tensor>(std::move(hook)), nullptr);
+  }
+  /// `hook(module, input, output)` runs afterwards, and may replace the output.
+  template <class Function>
+  RemovableHandle register_forward_hook(Function hook) {
+    return add_hook(nullptr, kiln::detail::returning<Tensor>(std::move(hook)));
+  }
+
  protected:
   Module();
   Module(Module&&) noexcept;
@@ -123,6 +137,9 @@ class Module {
    private:
     std::optional<cache::ShapeScope> scope_;
   };
+
+  /// `body(input)` between the hooks. An `operator()` of the user's own needs it for hooks to run.
+  Tensor with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const;
 
   struct Child {
     std::string name;
@@ -155,6 +172,11 @@ class Module {
     std::unique_ptr<Tensor> tensor;
   };
 
+  using ForwardPreHook = std::function<Tensor(Module&, const Tensor&)>;
+  using ForwardHook = std::function<Tensor(Module&, const Tensor&, const Tensor&)>;
+  struct Hooks;
+
+  RemovableHandle add_hook(ForwardPreHook before, ForwardHook after);
   void check_name(const std::string& name) const;
   void check_child(const std::string& name, Module* module) const;
   void add_child(const std::string& name, std::shared_ptr<Module> module);
@@ -170,6 +192,7 @@ class Module {
   std::map<std::string, size_t> slot_index_;
   std::map<std::string, size_t> child_index_;
   std::unique_ptr<cache::ShapeLimit> shape_limit_;
+  std::unique_ptr<Hooks> hooks_;
   bool training_ = true;
 };
 

@@ -9,6 +9,10 @@
 /// over their first argument.
 namespace kiln {
 
+namespace elementwise {
+class Operands;
+}
+
 /// An argument that is a tensor or a number.
 class Operand {
  public:
@@ -19,7 +23,7 @@ class Operand {
   Operand(T number) : number_(number), is_bool_(std::is_same_v<T, bool>) {}
 
  private:
-  friend class Terms;
+  friend class elementwise::Operands;
 
   Tensor tensor_;
   std::optional<Scalar> number_;

@@ -30,7 +30,7 @@ struct LoaderOptions {
 /// its batch.
 class DataLoader {
   struct State;
-  class Pass;
+  class Loop;
 
  public:
   struct End {};
@@ -45,13 +45,13 @@ class DataLoader {
 
     const Sample& operator*() const;
     Iterator& operator++();
-    bool operator==(End /*end*/) const { return pass_ == nullptr; }
+    bool operator==(End /*end*/) const { return loop_ == nullptr; }
 
    private:
     friend class DataLoader;
-    explicit Iterator(std::unique_ptr<Pass> pass);
+    explicit Iterator(std::unique_ptr<Loop> loop);
 
-    std::unique_ptr<Pass> pass_;
+    std::unique_ptr<Loop> loop_;
     Sample batch_;
   };
 

@@ -3,6 +3,7 @@
 #include <kiln/serialize.h>
 #include <kiln/tensor.h>
 
+#include <kiln/function_ref.h>
 #include <map>
 #include <optional>
 #include <span>
@@ -42,6 +43,10 @@ class Optimizer {
 
   /// Updates the parameters that have a gradient.
   void step();
+  /// Drops the gradients, computes the loss, runs backward and returns the loss.
+  using Closure = FunctionRef<Tensor()>;
+  /// Calls `closure` with the graph on, steps, and returns that loss. LBFGS needs this form.
+  Tensor step(Closure closure);
   /// Drops the gradients.
   void zero_grad() const;
 
@@ -84,12 +89,18 @@ class Optimizer {
   /// What every step under these options leaves in a parameter's state. A saved one must have all of it, or be empty.
   virtual std::vector<std::string> required_state(const ParamGroup& /*group*/) const { return {}; }
 
+  /// For an optimizer that evaluates the loss itself.
+  virtual Tensor minimize(Closure closure);
+  /// State that belongs to no one parameter. Loading throws and changes nothing if it does not fit.
+  virtual StateDict shared_state() const { return {}; }
+  virtual void load_shared_state(const StateDict& state);
+
  private:
   std::string name_;
   Hyperparameters defaults_;
   std::vector<std::string> state_names_;
   std::vector<ParamGroup> groups_;
-  std::unordered_set<const TensorImpl*> members_;  ///< The parameters of all groups.
+  std::unordered_set<const void*> members_;  ///< The parameters of all groups.
 };
 
 }  // namespace kiln::optim

@@ -1,0 +1,46 @@
+// What activation checkpointing saves and costs on a deep transformer.
+
+#include <kiln/kiln.h>
+
+#include <chrono>
+#include <cstdio>
+
+#include "support/command_line.h"
+
+using namespace kiln;
+
+namespace {
+
+void measure(int64_t layers, bool checkpoints) {
+  nn::ModuleList blocks;
+  for (int64_t i = 0; i < layers; ++i) {
+    blocks.push_back(nn::TransformerEncoderLayer(
+        128, 4, {.dim_feedforward = 512, .activation = "gelu", .batch_first = true, .norm_first = true}));
+  }
+  const Tensor input = randn({16, 256, 128});
+  double seconds = 0;
+  for (int step = 0; step < 2; ++step) {
+    blocks.zero_grad();
+    const auto start = std::chrono::steady_clock::now();
+    Tensor x = input;
+    for (nn::Module& block : blocks) x = checkpoints ? autograd::checkpoint(block, std::move(x)) : block(std::move(x));
+    mean(std::move(x)).backward();
+    seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::printf("%-22s%12.0f%12.0f\n", checkpoints ? "a checkpoint a layer" : "no checkpoints",
+              static_cast<double>(pool::stats().peak_used_bytes) / (1 << 20), 1e3 * seconds);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  examples::CommandLine command_line("Prints the peak memory and the time of a transformer's two passes.");
+  int64_t layers = 24;
+  command_line.add("--layers", layers, "Of width 128, on 16 sequences of 256");
+  return command_line.run(argc, argv, [&] {
+    std::printf("%-22s%12s%12s\n", "", "peak MB", "ms");
+    // The peak never falls, so the smaller comes first.
+    measure(layers, true);
+    measure(layers, false);
+  });
+}

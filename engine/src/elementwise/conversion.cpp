@@ -1,0 +1,44 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "dispatch.h"
+#include "elementwise/loops.h"
+
+namespace kiln::elementwise {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+    // C++ leaves the cast undefined out of range. This is what x86 gives. A float32 beyond 32 bits has no low byte.
+    using Whole = std::conditional_t<sizeof(From) == 4 && sizeof(To) == 1, int32_t, int64_t>;
+    constexpr Whole kLowest = std::numeric_limits<Whole>::min();
+    return static_cast<To>(std::abs(value) < -static_cast<From>(kLowest) ? static_cast<Whole>(value) : kLowest);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <class To, class From>
+void convert_all(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t count) {
+  auto* to = static_cast<To*>(target);
+  const auto* from = static_cast<const From*>(source);
+  if (to_step == 1 && from_step == 0) {
+    std::fill_n(to, count, convert<To>(*from));
+  } else if (to_step == 1 && from_step == 1) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_step] = convert<To>(from[i * from_step]);
+  }
+}
+
+}  // namespace
+
+Conversion conversion(DType to, DType from) {
+  return dispatch(
+      to, [&]<class To> { return dispatch(from, []<class From>() -> Conversion { return convert_all<To, From>; }); });
+}
+
+}  // namespace kiln::elementwise

@@ -1,0 +1,84 @@
+#include <kiln/autograd.h>
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/reduction.h>
+
+#include <cmath>
+#include <functional>
+
+#include "functions/function.h"
+#include "tensor_arrays.h"
+
+namespace kiln {
+namespace {
+
+using elementwise::X;
+
+template <class Lambda, class... Operands>
+Tensor test(const char* op, Lambda /*predicate*/, Operands... operands) {
+  static constinit const elementwise::Function kFunction{{Lambda(), elementwise::Domain::Predicate}};
+  const NoGradGuard no_grad;
+  return apply(op, kFunction, std::move(operands)...);
+}
+
+}  // namespace
+
+Tensor eq(Operand input, Operand other) {
+  return test("eq", [](X a, X b) { return a == b; }, std::move(input), std::move(other));
+}
+Tensor ne(Operand input, Operand other) {
+  return test("ne", [](X a, X b) { return a != b; }, std::move(input), std::move(other));
+}
+Tensor lt(Operand input, Operand other) {
+  return test("lt", [](X a, X b) { return a < b; }, std::move(input), std::move(other));
+}
+Tensor le(Operand input, Operand other) {
+  return test("le", [](X a, X b) { return a <= b; }, std::move(input), std::move(other));
+}
+Tensor gt(Operand input, Operand other) {
+  return test("gt", [](X a, X b) { return a > b; }, std::move(input), std::move(other));
+}
+Tensor ge(Operand input, Operand other) {
+  return test("ge", [](X a, X b) { return a >= b; }, std::move(input), std::move(other));
+}
+
+Tensor logical_and(const Tensor& input, const Tensor& other) {
+  return test("logical_and", [](X a, X b) { return both(a != 0, b != 0); }, input, other);
+}
+Tensor logical_or(const Tensor& input, const Tensor& other) {
+  return test("logical_or", [](X a, X b) { return either(a != 0, b != 0); }, input, other);
+}
+Tensor logical_not(const Tensor& input) {
+  return test("logical_not", [](X a) { return a == 0; }, input);
+}
+
+// A number minus itself is 0 unless it is NaN or infinite.
+// NOLINTBEGIN(misc-redundant-expression)
+Tensor isnan(const Tensor& input) {
+  return test("isnan", [](X a) { return a != a; }, input);
+}
+Tensor isinf(const Tensor& input) {
+  return test("isinf", [](X a) { return both(a == a, a - a != 0); }, input);
+}
+Tensor isfinite(const Tensor& input) {
+  return test("isfinite", [](X a) { return a - a == 0; }, input);
+}
+// NOLINTEND(misc-redundant-expression)
+
+bool allclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
+  broadcast_shapes("allclose", array_of("allclose", input).shape, array_of("allclose", other).shape);
+  require(options.rtol >= 0 && options.atol >= 0, "allclose: rtol and atol cannot be negative, but are {} and {}",
+          options.rtol, options.atol);
+  const NoGradGuard no_grad;
+  const Tensor a = input.to(DType::Float64);
+  const Tensor b = other.to(DType::Float64);
+  const Tensor error = abs(a - b);
+  Tensor close = logical_or(a == b, logical_and(isfinite(error), error <= options.atol + options.rtol * abs(b)));
+  if (options.equal_nan) close = logical_or(close, logical_and(isnan(a), isnan(b)));
+  return all(close).item<bool>();
+}
+
+bool equal(const Tensor& input, const Tensor& other) {
+  return array_of("equal", input).shape == array_of("equal", other).shape && all(input == other).item<bool>();
+}
+
+}  // namespace kiln

@@ -1,0 +1,106 @@
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/normalization.h>
+#include <kiln/ops/reduction.h>
+
+#include "array_math.h"
+#include "kernels/arguments.h"
+#include "kernels/choice.h"
+#include "normalization/kernels.h"
+#include "operator.h"
+
+namespace kiln {
+namespace {
+
+using namespace autograd;
+using normalization::Kept;
+using normalization::Problem;
+
+/// Its inputs are x, the weight and the bias.
+struct Norm final : Operator {
+  Norm(const char* op, const Problem& problem, const Shape& of_weight)
+      : Operator(op, Kind::Fast), p(problem), weight_shape(of_weight) {}
+
+  Array forward(Forward& call) override {
+    if (!is_accelerated(call.input(0))) return {};
+    // oneDNN's backward pass of group norm makes one float32 sum of a group, and one of a channel.
+    const bool is_short = p.has_groups && std::max(p.width(), p.shape[0] * p.shape[2]) <= kMostFloat32Terms;
+    kernel = !p.has_groups || (is_short && prefers_onednn()) ? &normalization::kOneDnn : &normalization::kChannelwise;
+    Kept kept{call.input(0), call.input(1).defined() ? to_contiguous(call.input(1)) : filled(weight_shape, 1)};
+    Array y = kernel->forward(p, kept, to_contiguous(call.input(2)));
+    call.save_input(0, kept.x);
+    call.save_input(1, kept.scale);
+    call.save_extra(0, kept.means);
+    call.save_extra(1, kept.spreads);
+    return y;
+  }
+
+  Tensor composite(const Tensors& x) const override { return normalized(x, DType::Float64); }
+
+  void backward(Backward& pass) const override {
+    auto [dx, dscale, dshift] = kernel->backward(p, {pass.input(0), pass.input(1), pass.extra(0), pass.extra(1)},
+                                                 pass.take_grad(), pass.needs(0));
+    pass.set(0, std::move(dx));
+    if (pass.needs(1)) pass.set(1, sum_to(dscale, {weight_shape.numel()}).reshape(weight_shape));
+    if (pass.needs(2)) pass.set(2, sum_to(dshift, {weight_shape.numel()}).reshape(weight_shape));
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor dy = pass.tracked_grad();
+    pass.set(2, p.has_groups ? dy.transpose(1, -1) : dy);
+    // A kernel has run, so the rows are within the range of float32.
+    pass.differentiate([&](const Tensors& x) { return normalized(x, DType::Float32); }, dy);
+  }
+
+  Tensor normalized(const Tensors& x, DType dtype) const {
+    Tensor centred = x[0].to(dtype).reshape({x[0].numel() == 0 ? 0 : p.rows(), p.width()});
+    // The second round removes the rounding error of the first mean.
+    for (int round = 0; round < 2; ++round) centred = centred - mean(centred, 1, {.keepdim = true});
+    Tensor y = (centred / sqrt(mean(pow(centred, 2), 1, {.keepdim = true}) + p.eps)).reshape(x[0].shape());
+    const Shape spread = p.has_groups ? join(weight_shape, Shape::filled(y.dim() - 2, 1)) : weight_shape;
+    if (x[1].defined()) y = std::move(y) * x[1].reshape(spread);
+    if (x[2].defined()) y = std::move(y) + x[2].reshape(spread);
+    return y.to(x[0].dtype());
+  }
+
+  Problem p;
+  Shape weight_shape;
+  const normalization::Kernel* kernel = nullptr;
+};
+
+}  // namespace
+
+Tensor layer_norm(const Tensor& input, const IntOrList& normalized_shape, const Tensor& weight, const Tensor& bias,
+                  const NormalizationOptions& options) {
+  constexpr const char* kOp = "layer_norm";
+  const Array& x = array_of(kOp, input);
+  require_floating(kOp, x);
+  const int64_t leading = x.rank() - normalized_shape.size();
+  require(!normalized_shape.empty() && leading >= 0 && x.shape.slice(leading, x.rank()) == normalized_shape,
+          "layer_norm: normalized_shape {} must be one or more of the last sizes of the input's shape {}",
+          normalized_shape, x.shape);
+  for (const auto& [name, array] : {std::pair("weight", optional_array(weight)), {"bias", optional_array(bias)}}) {
+    require_type_of(kOp, x, name, array);
+    require(!array.defined() || array.shape == normalized_shape, "layer_norm: {} must have shape {}, but has {}", name,
+            normalized_shape, array.shape);
+  }
+  const Problem p{false, {x.shape.slice(0, leading).numel(), normalized_shape.numel()}, 1, options.eps};
+  return call(Norm(kOp, p, normalized_shape), input, weight, bias);
+}
+
+Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias,
+                  const NormalizationOptions& options) {
+  constexpr const char* kOp = "group_norm";
+  const Array& x = array_of(kOp, input);
+  require_floating(kOp, x);
+  require(x.rank() >= 2, "group_norm: the input must be [N, C, ...], but has shape {}", x.shape);
+  const int64_t channels = x.shape[1];
+  require(num_groups >= 1 && num_groups <= kLargestOption && channels % num_groups == 0,
+          "group_norm: num_groups must be positive and divide the channels, but is {} for shape {}", num_groups,
+          x.shape);
+  require_per_channel(kOp, x, "weight", optional_array(weight), channels);
+  require_per_channel(kOp, x, "bias", optional_array(bias), channels);
+  const Problem p{true, {x.shape[0], channels, x.shape.slice(2, x.rank()).numel()}, num_groups, options.eps};
+  return call(Norm(kOp, p, {channels}), input, weight, bias);
+}
+
+}  // namespace kiln
