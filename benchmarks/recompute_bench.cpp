@@ -24,7 +24,7 @@ void measure(int64_t layers, bool checkpoints) {
     const auto start = std::chrono::steady_clock::now();
     Tensor x = input;
     for (nn::Module& block : blocks) x = checkpoints ? autograd::checkpoint(block, std::move(x)) : block(std::move(x));
-    mean(std::move(x)).backward();
+    mean(x).backward();
     seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
   std::printf("%-22s%12.0f%12.0f\n", checkpoints ? "a checkpoint a layer" : "no checkpoints",

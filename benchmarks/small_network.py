@@ -27,8 +27,9 @@ def main() -> None:
     pairs = [[float(subprocess.check_output([side])) for side in sides] for _ in range(args.pairs)]
     theirs, ours = (statistics.median(times) for times in zip(*pairs, strict=True))
     ratios = [pair[0] / pair[1] for pair in pairs]
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     print("| libtorch | Kiln | Ratio | Spread |\n| --: | --: | --: | --- |")
-    print(f"| {theirs:.1f} us | {ours:.1f} us | **{statistics.median(ratios):.2f}** | {min(ratios):.2f} to {max(ratios):.2f} |")
+    print(f"| {theirs:.1f} us | {ours:.1f} us | **{statistics.median(ratios):.2f}** | {spread} |")
 
 
 if __name__ == "__main__":

@@ -32,8 +32,8 @@ void report(nn::Module& model, const std::filesystem::path& out) {
       stack({line.expand({kSide, kSide}), line.unsqueeze(1).expand({kSide, kSide})}, 2).reshape({-1, 2});
   const Tensor exact = poisson::solution(grid).reshape({kSide, kSide});
   const Tensor found = poisson::predict(model, grid).reshape({kSide, kSide});
-  save_image(stack({colours(exact), colours(found), colours(1000 * (found - exact))}), out / "solution.png");
-  std::printf("saved solution.png beside it: the exact solution, the network's, and 1000 times their difference\n");
+  save_image(stack({colours(exact), colours(found), colours(1e4 * (found - exact))}), out / "solution.png");
+  std::printf("saved solution.png beside it: the exact solution, the network's, and 10,000 times their difference\n");
   std::printf("relative error %.2e\n", (norm(found - exact) / norm(exact)).item());
 }
 

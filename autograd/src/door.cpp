@@ -91,7 +91,7 @@ NodePtr Door::record(std::unique_ptr<Operator> op, Forward& call, const Array& r
 
 Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_place, Tensors* later) {
   const Modes& mode = modes();
-  const Tensor self = in_place ? inputs[0] : Tensor();
+  Tensor self = in_place ? inputs[0] : Tensor();
   if (in_place) writable(op.name, self);
   Forward call(inputs, in_place);
   if (mode.grad_enabled) call.edges_ = edges_to(inputs);

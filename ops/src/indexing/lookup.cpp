@@ -19,7 +19,7 @@ std::span<const int64_t> values_of(const Array& indices) {
   return {indices.read<int64_t>(), static_cast<size_t>(indices.numel())};
 }
 
-const Array& indices_of(const char* op, const Array& array) {
+Array indices_of(const char* op, const Array& array) {
   require(array.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
           array.dtype);
   return array;
@@ -204,7 +204,7 @@ Tensor scatter_into_zeros(const Tensor& values, int64_t axis, const Tensor& inde
 }
 
 Tensor one_hot(const Tensor& input, int64_t num_classes) {
-  const Array& given = indices_of("one_hot", array_of("one_hot", input));
+  const Array given = indices_of("one_hot", array_of("one_hot", input));
   if (num_classes == -1) {
     const Array distinct = to_contiguous(given.without_repeats());
     const auto labels = values_of(distinct);

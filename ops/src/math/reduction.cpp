@@ -163,9 +163,10 @@ struct Squares final : Operator {
     return reduce_rows<float>(plan, call.input(0), [&](std::span<const float> row) {
       const double centre = centre_of(row);
       double total = 0;
+      const float* values = row.data();
+      const int64_t count = std::ssize(row);
 #pragma omp simd reduction(+ : total)
-      for (size_t i = 0; i < row.size(); ++i)
-        total += (row[i] - centre) * (row[i] - centre);  // NOLINT(modernize-loop-convert)
+      for (int64_t i = 0; i < count; ++i) total += (values[i] - centre) * (values[i] - centre);
       return total;
     });
   }
