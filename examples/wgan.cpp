@@ -59,7 +59,7 @@ void train(const FashionFlags& flags) {
 
 int main(int argc, char** argv) {
   CommandLine command_line("Trains a Wasserstein GAN with a gradient penalty on Fashion-MNIST, and draws new images.");
-  FashionFlags flags{.epochs = 4, .out = "runs/wgan"};
+  FashionFlags flags{.epochs = 3, .out = "runs/wgan"};
   flags.add_to(command_line);
   return command_line.run(argc, argv, [&] { train(flags); });
 }

@@ -34,6 +34,8 @@ address() {
 # be is left out: the threads of OpenMP and TBB, and the sharing of primitives through oneDNN's own cache.
 thread() {
   build build-thread thread threads_test
+  # It cannot see the locks inside the OpenMP runtime, only the memory that they guard.
+  local -x TSAN_OPTIONS=ignore_noninstrumented_modules=1
   KILN_NUM_THREADS=1 OMP_NUM_THREADS=1 ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 "$root/build-thread/bin/threads_test" \
     --gtest_filter='Threads.*:*ManyThreads*:Serving.Threads*:DataLoader.*:Cache.CreationBlocksNoOtherCall'
 }

@@ -67,7 +67,7 @@ TEST(Backward, AddsUpFromManyThreads) {
   EXPECT_VALUES(w.grad(), 800, 1600);
 }
 
-TEST(Threads, ReadAViewWhoseBaseWasWritten) {
+TEST(ManyThreads, ReadAViewWhoseBaseWasWritten) {
   constexpr int kThreads = 3;
   for (int round = 0; round < 200; ++round) {
     const Tensor w = leaf({1, 2, 3});
@@ -90,7 +90,7 @@ TEST(Threads, ReadAViewWhoseBaseWasWritten) {
   }
 }
 
-TEST(Threads, UseAPendingResultThatItsMakerPutsAside) {
+TEST(ManyThreads, UseAPendingResultThatItsMakerPutsAside) {
   const Tensor weight = ones({2, 64});
   for (int round = 0; round < 50; ++round) {
     std::vector<Tensor> later(8);
