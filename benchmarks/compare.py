@@ -7,7 +7,9 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
+from typing import Any
 
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE.parent / "build" / "bin"
@@ -50,8 +52,11 @@ def step_flops(name: str) -> float:
     workload = WORKLOADS[name]
     shape = workload.shape
     if workload.loss:
+        # As a plain function, since the counter's tracking of modules fails inside autograd.grad.
+        layers = [layer.forward for layer in workload.build().children()]
+        network: Any = partial(reduce, lambda y, layer: layer(y), layers)
         with FlopCounterMode(display=False) as counter:
-            workload.loss(workload.build(), torch.rand(shape), torch.rand(workload.target)).backward()
+            workload.loss(network, torch.rand(shape), torch.rand(workload.target)).backward()
         return float(counter.get_total_flops())
     if workload.variable:
         sizes = sorted((variable_size(step) for step in range(VARIABLE_STEPS)), key=math.prod)

@@ -134,7 +134,20 @@ void Program::run(DType dtype, const Array& out, std::span<const Argument> input
   const Stream target{out.write_bytes(), out.dtype};
   if (is_one_run) return run(dtype, target, std::span(streams).first(inputs.size()), out.numel());
 
-  for_each_long_run(std::span(arrays).first(count), [&](const Run& part) {
+  // A short run takes less time than setting up its blocks, which a single step on arrays of its type does not need.
+  const auto used = std::span(arrays).first(count);
+  const bool is_one_step = steps_.size() == 1 && constants_.empty() && count == 3 && inputs.size() == 2 &&
+                           steps_[0].in[0] == 0 && steps_[0].in[1] == 1 && steps_[0].in[2] == 0 &&
+                           std::ranges::all_of(used, [&](const Array* array) { return array->dtype == dtype; });
+  const Loop only = is_one_step ? loops_for(dtype)[static_cast<size_t>(steps_[0].op)] : nullptr;
+  const auto size = static_cast<int64_t>(size_of(dtype));
+  for_each_long_run(used, [&](const Run& part) {
+    if (only != nullptr && part.step[0] == 1 && part.step[1] == 1 && part.step[2] == 1) {
+      const auto* a = static_cast<const std::byte*>(streams[0].data) + (part.start[1] * size);
+      const auto* b = static_cast<const std::byte*>(streams[1].data) + (part.start[2] * size);
+      return only(static_cast<std::byte*>(const_cast<void*>(target.data)) + (part.start[0] * size), a, b, a,
+                  part.length);
+    }
     auto parts = streams;
     for (size_t k = 0, next = 1; k < inputs.size(); ++k) {
       if (!reads(k) || inputs[k].array == nullptr) continue;
