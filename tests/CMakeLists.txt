@@ -62,7 +62,9 @@ set_property(SOURCE train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
              KILN_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # PyTorch's results, on every kind of kernel.
-add_library(parity_runner OBJECT parity/call.cpp parity/operators.cpp parity/runner.cpp)
+file(GLOB tables CONFIGURE_DEPENDS parity/tables/*.cpp)
+add_library(parity_runner OBJECT parity/call.cpp parity/runner.cpp ${tables})
+target_include_directories(parity_runner PRIVATE parity)
 target_link_libraries(parity_runner PUBLIC kiln::kiln kiln_internals nlohmann_json::nlohmann_json)
 kiln_compile_options(parity_runner)
 target_compile_options(parity_runner PRIVATE -O0)
@@ -70,7 +72,8 @@ kiln_test_program(kiln_parity SOURCES parity/main.cpp USES parity_runner)
 kiln_test_program(parity_test SOURCES parity/runner_test.cpp USES parity_runner GTest::gmock GTest::gtest_main)
 target_compile_definitions(parity_test PRIVATE KILN_CASES_DIR="${CMAKE_CURRENT_SOURCE_DIR}/parity/cases")
 kiln_test(parity.runner COMMAND parity_test)
-foreach(cases IN ITEMS core library edge options extremes second)
+file(GLOB sets CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases parity/cases/*)
+foreach(cases IN LISTS sets)
   kiln_test(parity.${cases} COMMAND kiln_parity ${CMAKE_CURRENT_SOURCE_DIR}/parity/cases/${cases}
             ALSO sse41 reference unfused onednn)
 endforeach()

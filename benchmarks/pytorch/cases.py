@@ -4,34 +4,16 @@ tests/parity/README.md gives the file format and the tolerance.
 """
 
 import argparse
-import json
 import random
 from collections.abc import Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save_file
+from case_files import FUNCTIONS, INF, NAN, Case, call, maybe, pick, run_module, write_all
 from torch import Tensor, ones, randn, tensor, zeros
-from torch.nn.attention import SDPBackend, sdpa_kernel
-
-RUNNING = ("running_mean", "running_var")
-CONSTANTS = (*RUNNING, "target", "pos_weight", "attn_mask", "key_padding_mask", "src_mask", "src_key_padding_mask")
-WEIGHTED_LOSSES = ("nll_loss", "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits")
-
-
-def run_module(kind: Any, **arguments: Any) -> Tensor:
-    """The arguments are those of the constructor and of forward, and the parameters."""
-    made, called = ({k: arguments.pop(k) for k in signature(f).parameters if k in arguments} for f in (kind, kind.forward))
-    result = torch.func.functional_call(kind(**made), arguments, kwargs=called, strict=True)
-    if isinstance(result, Tensor):
-        return result
-    return result[0] if result[1] is None else torch.cat([part.flatten() for part in result])
 
 
 def convolutional(input: Tensor, first: Tensor, gain: Tensor, up: Tensor, last: Tensor, target: Tensor) -> Tensor:
@@ -48,105 +30,14 @@ def laplacian(input: Tensor, first: Tensor, second: Tensor, last: Tensor) -> Ten
     return torch.stack([torch.autograd.grad(slopes[:, i].sum(), input, create_graph=True)[0][:, i] for i in (0, 1)]).sum(0)
 
 
-NOT_IN_FUNCTIONAL: dict[str, Any] = {
+FUNCTIONS.update({
     "convolutional": convolutional,
     "laplacian": laplacian,
     "cat": lambda input, other, dim: torch.cat([input, other], dim),
-    **{name: getattr(torch, name) for name in ("add", "sub", "mul", "div", "matmul", "exp")},
-    **{name: getattr(torch, name) for name in ("sum", "mean", "amax", "amin")},
-    **{name: getattr(torch, name) for name in ("flip", "gather", "index_select", "masked_fill", "tril", "triu")},
     **{name: partial(run_module, getattr(torch.nn, name)) for name in ("MultiheadAttention", "TransformerEncoderLayer")},
     "topk": lambda **arguments: torch.topk(**arguments).values,
     "sort": lambda **arguments: torch.sort(**arguments).values,
-}
-NAN, INF = float("nan"), float("inf")
-
-
-@dataclass
-class Case:
-    name: str
-    op: str
-    inputs: dict[str, Tensor]
-    attrs: dict[str, Any]
-
-
-def call(op: str, name: str = "", **arguments: Any) -> Case:
-    inputs = {key: value for key, value in arguments.items() if isinstance(value, Tensor)}
-    attrs = {key: value for key, value in arguments.items() if key not in inputs and value is not None}
-    return Case(name, op, inputs, attrs)
-
-
-def evaluate(case: Case, dtype: torch.dtype, grad_output: Tensor | None = None, second: bool = False) -> dict[str, Tensor]:
-    inputs = {k: v.detach().to(dtype, copy=True) if v.is_floating_point() else v for k, v in case.inputs.items()}
-    constants = (*CONSTANTS, "weight") if case.op in WEIGHTED_LOSSES else CONSTANTS
-    leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in constants}
-    attrs = {"running_mean": None, "running_var": None} if case.op == "batch_norm" else {}
-    with sdpa_kernel(SDPBackend.MATH) if second else nullcontext():
-        output = (NOT_IN_FUNCTIONAL.get(case.op) or getattr(F, case.op))(**{**attrs, **inputs, **case.attrs})
-    if case.op.startswith("max_pool") and output.isinf().any() and inputs["input"].isfinite().all():
-        raise ValueError("a dilated window lies wholly in the padding, where PyTorch's backward writes out of bounds")
-    grad_output = randn(output.shape) if grad_output is None else grad_output
-    upstream = grad_output.to(dtype, copy=True).requires_grad_(second)
-    grads = torch.autograd.grad(output, list(leaves.values()), upstream, create_graph=second, materialize_grads=True)
-    if second:
-        leaves["grad_output"] = upstream
-        total = torch.stack([grad.square().sum() / 2 for grad in grads]).sum()
-        seconds = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
-        return {f"second.{key}": value.float() for key, value in zip(leaves, seconds, strict=True)}
-    results = {"output": output, "grad_output": grad_output}
-    if not case.name.endswith("forward_only"):
-        results |= {f"grad.{key}": grad for key, grad in zip(leaves, grads, strict=True)}
-    results |= {f"after.{key}": inputs[key] for key in RUNNING if key in inputs}
-    return {key: value.detach().float() for key, value in results.items()}
-
-
-def close(got: Tensor, want: Tensor, margin: float = 1.0) -> bool:
-    finite = want[want.isfinite()]
-    scale = finite.abs().max().item() if finite.numel() else 0.0
-    return torch.allclose(got, want, rtol=0, atol=margin * (1e-4 * scale + 1e-5), equal_nan=True)
-
-
-def second_gradients(case: Case, first: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Those that PyTorch has, and that its own float32 meets with room to spare."""
-    if case.name.endswith("forward_only") or not all(x.isfinite().all() for x in (*first.values(), *case.inputs.values())):
-        return {}
-    try:
-        with torch.backends.mkldnn.flags(enabled=False):
-            want, single = (evaluate(case, dtype, first["grad_output"], True) for dtype in (torch.float64, torch.float32))
-    except RuntimeError:
-        return {}
-    return {key: value for key, value in want.items() if value.isfinite().all() and close(single[key], value, 0.1)}
-
-
-def write(case: Case, path: Path) -> bool:
-    """Skips a call that PyTorch refuses, or that its own float32 cannot meet with room to spare."""
-    try:
-        want = evaluate(case, torch.float64)
-    except (AssertionError, IndexError, RuntimeError, ValueError):
-        return False
-    with torch.backends.mkldnn.flags(enabled=False):
-        single = evaluate(case, torch.float32, want["grad_output"])
-    if not all(close(single[key], want[key], margin=0.5) for key in want):
-        return False
-    tensors = {f"input.{key}": value for key, value in case.inputs.items()} | want | second_gradients(case, want)
-    metadata = {"op": case.op, "attrs": json.dumps(case.attrs)}
-    save_file({key: value.detach().contiguous().clone() for key, value in tensors.items()}, path, metadata)
-    return True
-
-
-def write_all(cases: Iterator[Case], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    written = 0
-    for i, case in enumerate(cases):
-        if write(case, folder / f"{case.op}-{case.name or i}.safetensors"):
-            written += 1
-        elif case.name:
-            raise SystemExit(f"{case.op}-{case.name}: PyTorch itself does not meet this case")
-    print(f"{folder.name}: {written} cases")
-
-
-def pick(*options: Any) -> Any:
-    return random.choice(options)
+})
 
 
 def per_axis(rank: int, *options: int) -> list[int]:
@@ -278,10 +169,6 @@ def edge(rounds: int) -> Iterator[Case]:
     yield call("matmul", "empty_inner", input=zeros(3, 0), other=zeros(0, 4))
 
 
-def maybe(value: Any) -> Any:
-    return pick(None, value)
-
-
 def resizing() -> Iterator[Case]:
     for mode in ("nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"):
         rank = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode)
@@ -398,7 +285,14 @@ def networks(rounds: int) -> Iterator[Case]:
         yield call("laplacian", input=randn(9, 2), first=randn(16, 2), second=randn(16, 16) / 4, last=randn(1, 16))
 
 
-SETS = {"core": core, "library": library, "edge": edge, "options": options, "extremes": extremes, "networks": networks}
+SETS = {
+    "core": core,
+    "library": library,
+    "edge": edge,
+    "options": options,
+    "extremes": extremes,
+    "networks": networks,
+}
 
 
 def main() -> None:
@@ -406,11 +300,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=10, help="how many random calls of each kind")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     args = parser.parse_args()
-    for name, cases in SETS.items():
+    for name in args.sets:
         random.seed(args.seed)
         torch.manual_seed(args.seed)
-        write_all(cases(args.rounds), args.folder / name)
+        write_all(SETS[name](args.rounds), args.folder / name)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,15 @@ bool convert(const std::string& name, const json* given, bool (json::*has_type)(
 
 }  // namespace
 
+std::map<std::string, Operator>& operators() {
+  static std::map<std::string, Operator> all;
+  return all;
+}
+
+Table::Table(std::initializer_list<std::pair<const std::string, Operator>> rows) {
+  for (const auto& row : rows) require(operators().insert(row).second, "there are two rows for {}", row.first);
+}
+
 void Call::missing(const std::string& what) { fail("the {} is missing", what); }
 
 const json* Call::attribute(const std::string& name) {

@@ -62,9 +62,24 @@ class Call {
   std::set<std::string> known_attributes_;
 };
 
-using Operator = std::function<Tensor(Call&)>;
+/// In a function that fills `result` from `call`: reads the attribute that is named as this field is, if it has one.
+#define KILN_FIELD(name) \
+  if constexpr (requires { result.name; }) call.read(#name, result.name)
+
+struct Results : std::vector<Tensor> {
+  using vector::vector;
+  Results(Tensor only) : vector{std::move(only)} {}
+  Results(std::vector<Tensor> all) : vector(std::move(all)) {}
+};
+
+using Operator = std::function<Results(Call&)>;
 
 /// By PyTorch's names.
-const std::map<std::string, Operator>& operators();
+std::map<std::string, Operator>& operators();
+
+/// A static one adds its rows to `operators()`.
+struct Table {
+  Table(std::initializer_list<std::pair<const std::string, Operator>> rows);
+};
 
 }  // namespace kiln::parity

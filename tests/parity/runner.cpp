@@ -1,9 +1,8 @@
 #include "runner.h"
 
-#include <kiln/ops/creation.h>
-
 #include <kiln/autograd.h>
 #include <kiln/ops.h>
+
 #include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
@@ -22,6 +21,11 @@ constexpr int kMostNesting = 4;
 
 void compare(const std::string& name, const Tensor& actual, const Tensor& expected) {
   require(actual.shape() == expected.shape(), "{} has shape {}, not {}", name, actual.shape(), expected.shape());
+  const bool is_floating = is_floating_point(expected.dtype());
+  require(is_floating ? is_floating_point(actual.dtype()) : actual.dtype() == expected.dtype(), "{} is {}, not {}",
+          name, actual.dtype(), expected.dtype());
+  require(is_floating || actual.to_vector<int64_t>() == expected.to_vector<int64_t>(), "{} is {}, not {}", name,
+          to_string(actual), to_string(expected));
   const auto got = actual.to_vector<double>();
   const auto wanted = expected.to_vector<double>();
   double largest = 0;
@@ -52,17 +56,32 @@ json parse_attributes(const std::string& text) {
   return attributes;
 }
 
-}  // namespace
+std::string output_name(size_t index) { return index == 0 ? "output" : fmt::format("output.{}", index); }
+
+/// The results that have a grad_output, and those.
+std::pair<std::vector<Tensor>, std::vector<Tensor>> with_upstream(const Results& results, const StateDict& tensors) {
+  std::pair<std::vector<Tensor>, std::vector<Tensor>> found;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto upstream = tensors.find("grad_" + output_name(i));
+    if (upstream == tensors.end()) continue;
+    found.first.push_back(results[i]);
+    found.second.push_back(upstream->second.to(results[i].dtype()));
+  }
+  require(!found.first.empty(), "the tensor grad_output is missing");
+  return found;
+}
 
 /// The gradients of half the sum of the squares of the first ones, which are checked again on the way.
 void check_second(const Operator& op, const json& attributes, const StateDict& inputs, const StateDict& first,
-                  const Tensor& upstream, const StateDict& second) {
+                  const StateDict& upstream, const StateDict& second) {
   Call call(inputs, attributes);
   std::vector<Tensor> leaves;
   leaves.reserve(first.size());
   for (const auto& [name, expected] : first) leaves.push_back(inputs.at(name).requires_grad_());
-  const auto gradients = autograd::grad(
-      {op(call)}, leaves, {.grad_outputs = {upstream.requires_grad_()}, .allow_unused = true, .create_graph = true});
+  for (const auto& [name, tensor] : upstream) tensor.requires_grad_(name.starts_with("grad_"));
+  const auto [outputs, grad_outputs] = with_upstream(op(call), upstream);
+  const auto gradients =
+      autograd::grad(outputs, leaves, {.grad_outputs = grad_outputs, .allow_unused = true, .create_graph = true});
   Tensor total = zeros({}, {.requires_grad = true});
   for (size_t i = 0; const auto& [name, expected] : first) {
     const Tensor gradient = gradients[i].defined() ? gradients[i] : zeros(leaves[i].shape());
@@ -72,11 +91,13 @@ void check_second(const Operator& op, const json& attributes, const StateDict& i
   }
   total.backward();
   for (const auto& [name, expected] : second) {
-    require(name == "grad_output" || first.contains(name), "unknown tensor second.{}", name);
-    const Tensor& leaf = name == "grad_output" ? upstream : inputs.at(name);
+    require(upstream.contains(name) || first.contains(name), "unknown tensor second.{}", name);
+    const Tensor& leaf = upstream.contains(name) ? upstream.at(name) : inputs.at(name);
     compare("second." + name, leaf.grad().defined() ? leaf.grad() : zeros(leaf.shape()), expected);
   }
 }
+
+}  // namespace
 
 void run_case(const std::string& path) {
   Metadata metadata = load_metadata(path);
@@ -90,20 +111,28 @@ void run_case(const std::string& path) {
   const StateDict gradients = extract(rest, "grad.");
   const StateDict second = extract(rest, "second.");
   const StateDict updated = extract(rest, "after.");
-  for (const auto& [name, tensor] : rest) require(name == "output" || name == "grad_output", "unknown tensor {}", name);
   for (const auto& [name, tensor] : updated) require(inputs.contains(name), "unknown tensor after.{}", name);
   for (const auto& [name, tensor] : gradients) {
     require(inputs.contains(name), "unknown tensor grad.{}", name);
     inputs.at(name).requires_grad_();
   }
   require(rest.contains("output"), "the tensor output is missing");
-  require(gradients.empty() || rest.contains("grad_output"), "the tensor grad_output is missing");
 
   Call call(inputs, attributes);
-  const Tensor output = row->second(call);
+  const Results results = row->second(call);
   call.check_all_known();
-  compare("output", output, rest["output"]);
-  if (!gradients.empty()) output.backward(rest["grad_output"]);
+  StateDict unknown = rest;
+  for (size_t i = 0; i < results.size(); ++i) {
+    require(unknown.erase(output_name(i)) > 0, "there are {} results, not {}", results.size(), i);
+    unknown.erase("grad_" + output_name(i));
+    compare(output_name(i), results[i], rest[output_name(i)]);
+  }
+  if (!unknown.empty()) fail("unknown tensor {}", unknown.begin()->first);
+  if (!gradients.empty()) {
+    const auto [outputs, grad_outputs] = with_upstream(results, rest);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i].backward(grad_outputs[i], {.retain_graph = i + 1 < outputs.size()});
+  }
   for (const auto& [name, expected] : gradients) {
     const Tensor& input = inputs.at(name);
     compare("grad." + name, input.grad().defined() ? input.grad() : zeros(input.shape()), expected);
@@ -112,7 +141,7 @@ void run_case(const std::string& path) {
   if (second.empty()) return;
   require(!gradients.empty(), "second gradients need the first ones");
   StateDict fresh = load(path);
-  check_second(row->second, attributes, extract(fresh, "input."), gradients, rest["grad_output"], second);
+  check_second(row->second, attributes, extract(fresh, "input."), gradients, rest, second);
 }
 
 bool run_folder(const std::string& folder, std::ostream& report) {

@@ -1,4 +1,4 @@
-// One row for each operator. A row leaves absent attributes to Kiln's defaults, so those are checked too.
+// The operators of plain networks. A row leaves absent attributes to Kiln's defaults, so those are checked too.
 
 #include <kiln/autograd.h>
 #include <kiln/nn/attention.h>
@@ -13,62 +13,59 @@ namespace {
 template <class Options>
 Options options(Call& call) {
   Options result;
-#define FIELD(name) \
-  if constexpr (requires { result.name; }) call.read(#name, result.name)
-  FIELD(activation);
-  FIELD(align_corners);
-  FIELD(alpha);
-  FIELD(approximate);
-  FIELD(attn_mask);
-  FIELD(average_attn_weights);
-  FIELD(batch_first);
-  FIELD(beta);
-  FIELD(bias);
-  FIELD(ceil_mode);
-  FIELD(count_include_pad);
-  FIELD(delta);
-  FIELD(descending);
-  FIELD(dilation);
-  FIELD(dim);
-  FIELD(dim_feedforward);
-  FIELD(dropout);
-  FIELD(dropout_p);
-  FIELD(eps);
-  FIELD(groups);
-  FIELD(ignore_index);
-  FIELD(is_causal);
-  FIELD(k);
-  FIELD(kdim);
-  FIELD(keepdim);
-  FIELD(key_padding_mask);
-  FIELD(label_smoothing);
-  FIELD(largest);
-  FIELD(layer_norm_eps);
-  FIELD(log_target);
-  FIELD(max_val);
-  FIELD(min_val);
-  FIELD(mode);
-  FIELD(momentum);
-  FIELD(need_weights);
-  FIELD(negative_slope);
-  FIELD(norm_first);
-  FIELD(output_padding);
-  FIELD(padding);
-  FIELD(padding_idx);
-  FIELD(pos_weight);
-  FIELD(reduction);
-  FIELD(scale);
-  FIELD(scale_factor);
-  FIELD(size);
-  FIELD(src_key_padding_mask);
-  FIELD(src_mask);
-  FIELD(stride);
-  FIELD(threshold);
-  FIELD(training);
-  FIELD(value);
-  FIELD(vdim);
-  FIELD(weight);
-#undef FIELD
+  KILN_FIELD(activation);
+  KILN_FIELD(align_corners);
+  KILN_FIELD(alpha);
+  KILN_FIELD(approximate);
+  KILN_FIELD(attn_mask);
+  KILN_FIELD(average_attn_weights);
+  KILN_FIELD(batch_first);
+  KILN_FIELD(beta);
+  KILN_FIELD(bias);
+  KILN_FIELD(ceil_mode);
+  KILN_FIELD(count_include_pad);
+  KILN_FIELD(delta);
+  KILN_FIELD(descending);
+  KILN_FIELD(dilation);
+  KILN_FIELD(dim);
+  KILN_FIELD(dim_feedforward);
+  KILN_FIELD(dropout);
+  KILN_FIELD(dropout_p);
+  KILN_FIELD(eps);
+  KILN_FIELD(groups);
+  KILN_FIELD(ignore_index);
+  KILN_FIELD(is_causal);
+  KILN_FIELD(k);
+  KILN_FIELD(kdim);
+  KILN_FIELD(keepdim);
+  KILN_FIELD(key_padding_mask);
+  KILN_FIELD(label_smoothing);
+  KILN_FIELD(largest);
+  KILN_FIELD(layer_norm_eps);
+  KILN_FIELD(log_target);
+  KILN_FIELD(max_val);
+  KILN_FIELD(min_val);
+  KILN_FIELD(mode);
+  KILN_FIELD(momentum);
+  KILN_FIELD(need_weights);
+  KILN_FIELD(negative_slope);
+  KILN_FIELD(norm_first);
+  KILN_FIELD(output_padding);
+  KILN_FIELD(padding);
+  KILN_FIELD(padding_idx);
+  KILN_FIELD(pos_weight);
+  KILN_FIELD(reduction);
+  KILN_FIELD(scale);
+  KILN_FIELD(scale_factor);
+  KILN_FIELD(size);
+  KILN_FIELD(src_key_padding_mask);
+  KILN_FIELD(src_mask);
+  KILN_FIELD(stride);
+  KILN_FIELD(threshold);
+  KILN_FIELD(training);
+  KILN_FIELD(value);
+  KILN_FIELD(vdim);
+  KILN_FIELD(weight);
   return result;
 }
 
@@ -172,7 +169,7 @@ Tensor laplacian(Call& call) {
   return slope(slopes.select(1, 0)).select(1, 0) + slope(slopes.select(1, 1)).select(1, 1);
 }
 
-const std::map<std::string, Operator> kOperators{
+const Table kTable{
     {"convolutional", convolutional},
     {"laplacian", laplacian},
     {"MultiheadAttention", multihead_attention},
@@ -267,7 +264,4 @@ const std::map<std::string, Operator> kOperators{
 };
 
 }  // namespace
-
-const std::map<std::string, Operator>& operators() { return kOperators; }
-
 }  // namespace kiln::parity
