@@ -42,7 +42,7 @@ function(kiln_library)
     target_link_libraries(kiln PRIVATE $<BUILD_INTERFACE:kiln_${layer}>)
     target_include_directories(kiln PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${layer}/include>)
   endforeach()
-  target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions)
+  target_link_options(kiln PRIVATE LINKER:-Bsymbolic-functions LINKER:--wrap=__cxa_guard_acquire)
   # conda's linker looks for a library's own dependencies under its sysroot, unless told where they are.
   target_link_options(kiln INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link=${kiln_dependency_dir}>")
   set_target_properties(kiln PROPERTIES VERSION ${PROJECT_VERSION}

@@ -11,6 +11,8 @@
 #include <memory>
 #include <vector>
 
+#include "static_guards.h"
+
 namespace kiln::process {
 namespace {
 
@@ -31,6 +33,7 @@ State& state() {
 
 std::atomic<bool> exiting = false;
 thread_local int busy_depth = 0;
+thread_local int fork_depth = 0;  // The handlers may be registered several times, and act once.
 
 int own_share() { return busy_depth > 0 ? 1 : 0; }
 
@@ -55,6 +58,7 @@ void lock_all(std::vector<Mutex*>& mutexes) {
 }
 
 void before_fork() {
+  if (fork_depth++ > 0) return;
   std::unique_lock lock(state().mutex);
   ++state().forks;
   wait_for_other_threads(lock);
@@ -63,6 +67,7 @@ void before_fork() {
 }
 
 void after_fork() {
+  if (--fork_depth > 0) return;
   for (Mutex* mutex : state().mutexes) mutex->unlock();
   --state().forks;
   state().mutex.unlock();
@@ -79,6 +84,8 @@ void watch_main_thread() {
 }
 
 void in_child() {
+  if (fork_depth > 1) return after_fork();
+  restart_unfinished_statics();
   std::construct_at(&state().changed);  // Its waiters were other threads, which the child lacks.
   state().busy_threads = own_share();
   state().forks = 1;
@@ -86,7 +93,7 @@ void in_child() {
   watch_main_thread();
 }
 
-[[maybe_unused]] const bool kWatchesFromTheStart = (watch_main_thread(), true);
+[[maybe_unused]] const bool kWatchesFromTheStart = (watch_main_thread(), watch_for_fork(), true);
 
 }  // namespace
 

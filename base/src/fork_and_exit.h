@@ -12,7 +12,8 @@ bool is_exiting();
 /// Puts the notice of `exit` before the destructors of all static objects that exist now. The main thread's `exit` is
 /// noticed before any of them, without this.
 void watch_for_exit();
-/// From now on, `fork` waits for every Busy scope and Mutex of other threads.
+/// `fork` waits for every Busy scope and Mutex of other threads. This makes it do so before the handlers that other
+/// libraries have registered by now.
 void watch_for_fork();
 
 /// Work that neither `fork` nor `exit` should find half done. They wait for it, though not for ever: a user's dataset

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "environment.h"
+#include "fork_and_exit.h"
 #include "require.h"
 
 namespace kiln::logging {
@@ -33,6 +34,15 @@ spdlog::logger& logger() {
   return *instance;
 }
 
+// The sink has a lock of its own, which a forked child must not find taken.
+process::Mutex& writing = *new process::Mutex;
+
+void write(spdlog::level::level_enum level, std::string_view message) {
+  spdlog::logger& log = logger();
+  const std::scoped_lock lock(writing);
+  log.log(level, message);
+}
+
 }  // namespace
 
 void set_rank(int rank) {
@@ -42,8 +52,8 @@ void set_rank(int rank) {
 
 bool is_first_rank() { return first_rank; }
 bool debug_enabled() { return logger().should_log(spdlog::level::debug); }
-void debug(std::string_view message) { logger().log(spdlog::level::debug, message); }
-void info(std::string_view message) { logger().log(first_rank ? spdlog::level::info : spdlog::level::debug, message); }
-void warn(std::string_view message) { logger().log(spdlog::level::warn, message); }
+void debug(std::string_view message) { write(spdlog::level::debug, message); }
+void info(std::string_view message) { write(first_rank ? spdlog::level::info : spdlog::level::debug, message); }
+void warn(std::string_view message) { write(spdlog::level::warn, message); }
 
 }  // namespace kiln::logging

@@ -26,11 +26,8 @@ void pause_team() {
   if (entered && omp_get_level() == 0) omp_pause_resource_all(omp_pause_soft);
 }
 
-}  // namespace
-
-void enter() {
-  if (entered) return;
-  entered = true;
+void introduce_thread() {
+  const process::Busy busy;
   // LLVM's runtime gives a thread the whole process's mask when it first meets it, even if the user had pinned it.
   const cpu_set_t before = own_cpus();
   omp_get_max_threads();
@@ -42,6 +39,16 @@ void enter() {
     process::watch_for_fork();
     return true;
   }();
+}
+
+}  // namespace
+
+void enter() {
+  if (entered) return;
+  entered = true;
+  introduce_thread();
+  // A fork that has waited for that does not run the handlers that it registered, so the runtime must stay idle.
+  const process::Busy after_any_fork;
 }
 
 int team_limit() {

@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <atomic>
 #include <future>
+#include <optional>
 #include <set>
 
 #include "fork_and_exit.h"
@@ -90,6 +92,9 @@ dnnl::memory::desc Primitive::desc(int argument) const {
 }
 
 void Primitive::run(std::span<const Argument> arguments) const {
+  // oneDNN sets some things up, under locks of its own, when they first run.
+  std::optional<process::Busy> busy;
+  if (!std::atomic_ref(has_run_).load()) busy.emplace();
   // Not kept for the thread, whose last destructors may still compute.
   const dnnl::stream stream(cpu_engine());
   const profile::Span span({owner_->op(), owner_->direction(), kernel_}, shape_, flops_);
@@ -120,6 +125,7 @@ void Primitive::run(std::span<const Argument> arguments) const {
 #pragma omp parallel num_threads(1)
     execute();
   }
+  if (busy) std::atomic_ref(has_run_).store(true);
   for (int i = 0; i < count; ++i) dnnl_memory_destroy(bound[i].memory);
   require(status == dnnl_success, "{} {}: the kernel {} failed on an input of shape {} (oneDNN status {})",
           owner_->op(), owner_->direction(), kernel_, shape_, static_cast<int>(status));

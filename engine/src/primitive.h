@@ -42,6 +42,7 @@ class Primitive {
   const cache::SignatureCache* owner_;
   int threads_;
   double flops_;
+  mutable bool has_run_ = false;
   dnnl::primitive primitive_;
   const_dnnl_primitive_desc_t descriptor_ = nullptr;  ///< Owned by the primitive.
   size_t scratchpad_bytes_ = 0;

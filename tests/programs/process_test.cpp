@@ -207,6 +207,16 @@ TEST(Process, AChildComputesWhateverAnotherThreadWasDoing) {
   });
 }
 
+TEST(Process, AChildComputesThoughAnotherThreadWasInitializing) {
+  for (int microseconds = 0; microseconds < 4000; microseconds = (2 * microseconds) + 25) {
+    expect_success({}, [=] {
+      const std::jthread other([] { Convolved::get(1); });
+      usleep(microseconds);
+      in_child([] { insist(Convolved::get(2).first.item() == 2, "a value"); });
+    });
+  }
+}
+
 TEST(Process, ExitsInsideALoadersLoop) {
   for (int run = 0; run < 3; ++run) {
     expect_success({}, [] { load([] { std::exit(0); }); });
