@@ -20,6 +20,8 @@ Tensor wrap(Array array);
 const Array& array_of(std::string_view op, const Tensor& tensor);
 /// An undefined array for an undefined tensor.
 const Array& optional_array(const Tensor& tensor);
+/// The type that a result has when the user asks for `dtype`.
+DType effective_dtype(DType dtype);
 /// Gives up the handle. If it was the last one, the array may be disposable, and fusion may extend its pending pass.
 Array take(std::string_view op, Tensor&& tensor);
 /// The array of a tensor that `op` is about to write in place. Throws where PyTorch would.
@@ -27,6 +29,10 @@ const Array& writable(std::string_view op, const Tensor& self);
 
 /// The same for all handles to one tensor.
 const void* identity_of(std::string_view op, const Tensor& tensor);
+/// Its own, also where gradcheck substitutes other values.
+Storage& storage_of(const Tensor& tensor);
+/// Whether a view function made it over the values of another tensor.
+bool is_view(const Tensor& tensor);
 /// Of the operator that made a tensor which is not a leaf.
 const char* maker_of(const Tensor& tensor);
 /// Gives a leaf, and its gradient, another type under all of its handles.

@@ -45,6 +45,10 @@ struct Overwrite final : Operator {
 
 }  // namespace
 
+DType effective_dtype(DType dtype) {
+  return dtype == DType::Float32 && Float64Scope::current() != nullptr ? DType::Float64 : dtype;
+}
+
 Tensor Tensor::clone() const {
   array_of("clone", *this);
   return call(Copy("clone"), *this);
@@ -53,7 +57,7 @@ Tensor Tensor::clone() const {
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : call(Copy("contiguous", {}, true), *this); }
 
 Tensor Tensor::to(DType dtype) const {
-  if (dtype == DType::Float32 && Float64Scope::current() != nullptr) dtype = DType::Float64;
+  dtype = effective_dtype(dtype);
   return array_of("to", *this).dtype == dtype ? *this : call(Copy("to", dtype), *this);
 }
 

@@ -125,6 +125,10 @@ const Array& writable(std::string_view op, const Tensor& self) {
   require(!impl->array.has_repeats(),
           "{}: the tensor of shape {} is expanded, so its elements share memory; write to a clone()", op,
           impl->array.shape);
+  // The strides of the user's own memory are the user's concern.
+  require(impl->array.storage->exposed() || !impl->array.may_overlap(),
+          "{}: the windows of the tensor of shape {} overlap; write to a clone()", op, impl->array.shape);
+  require(!impl->array.storage->read_only(), "{}: the tensor lies over const memory; write to a clone()", op);
   if (autograd::modes().grad_enabled) {
     const autograd::NodePtr node = autograd::node_of(impl->base ? *impl->base : *impl);
     require(!node || !node->is_leaf(),

@@ -1,5 +1,6 @@
 #include <kiln/tensor.h>
 
+#include <cmath>
 #include <cstring>
 
 #include "array_math.h"
@@ -42,6 +43,9 @@ Array take(std::string_view op, Tensor&& tensor) {
   return array_of(op, last);
 }
 
+Storage& storage_of(const Tensor& tensor) { return *TensorImpl::of("storage", tensor)->array.storage; }
+bool is_view(const Tensor& tensor) { return TensorImpl::of("view", tensor)->is_view; }
+
 const void* identity_of(std::string_view op, const Tensor& tensor) { return TensorImpl::of(op, tensor).get(); }
 
 const char* maker_of(const Tensor& tensor) { return autograd::history_of(tensor)->name(); }
@@ -62,12 +66,28 @@ int64_t Tensor::dim() const { return TensorImpl::of("dim", *this)->array.rank();
 int64_t Tensor::numel() const { return TensorImpl::of("numel", *this)->array.numel(); }
 DType Tensor::dtype() const { return array_of("dtype", *this).dtype; }
 bool Tensor::is_contiguous() const { return array_of("is_contiguous", *this).is_contiguous(); }
+Shape Tensor::strides() const { return TensorImpl::of("strides", *this)->array.strides; }
 void Tensor::materialize() const { array_of("materialize", *this).materialize(); }
 
 int64_t Tensor::size(int64_t dim) const {
   const Shape& sizes = TensorImpl::of("size", *this)->array.shape;
   require(!sizes.empty(), "size: dimension {} was asked of a tensor that has none", dim);
   return sizes[wrap_axis("size", dim, sizes.size())];
+}
+
+int64_t Tensor::stride(int64_t dim) const {
+  const Shape steps = strides();
+  require(!steps.empty(), "stride: dimension {} was asked of a tensor that has none", dim);
+  return steps[wrap_axis("stride", dim, steps.size())];
+}
+
+int64_t Tensor::whole_item(int64_t lowest, uint64_t highest) const {
+  const auto real = item<double>();
+  const auto whole = item<int64_t>();
+  const bool is_whole = !is_floating_point(dtype()) || std::abs(real) < 0x1p63;
+  require(is_whole && whole >= lowest && std::cmp_less_equal(whole, highest), "item: {} is not from {} to {}", real,
+          lowest, highest);
+  return whole;
 }
 
 void Tensor::read_item(void* value, DType dtype) const {

@@ -14,6 +14,7 @@ struct TensorImpl {
   /// How often an in-place operator replaced `node`. A view holds the count of its base that its own node matches.
   uint64_t rewrites = 0;
   std::shared_ptr<autograd::GradSlot> grad;
+  bool is_view = false;  ///< Also if it has no `base`, being outside the graph of the tensor that it shows.
 
   /// Throws, naming `op`, if the tensor is undefined.
   static const std::shared_ptr<TensorImpl>& of(std::string_view op, const Tensor& tensor);

@@ -55,14 +55,50 @@ struct Slice {
   bool drops_axis = false;
 };
 
+/// The diagonal of two axes, which becomes the last one.
+struct Diagonal {
+  Array view_of(const Array& whole) const {
+    const int64_t row = std::clamp(-offset, int64_t{0}, whole.shape[rows]);
+    const int64_t column = std::clamp(offset, int64_t{0}, whole.shape[columns]);
+    const int64_t length = std::min(whole.shape[rows] - row, whole.shape[columns] - column);
+    Array view = whole.slice(rows, row, length).slice(columns, column, length);
+    view = view.select(std::max(rows, columns), 0).select(std::min(rows, columns), 0);
+    view.shape.push_back(length);
+    view.strides.push_back(whole.strides[rows] + whole.strides[columns]);
+    return view;
+  }
+  Array apply(const Array& x) const { return view_of(x); }
+  void add_transposed(const Array& dy, const Array& total) const { add_into(view_of(total), dy); }
+
+  int64_t offset;
+  int64_t rows;
+  int64_t columns;
+};
+
+/// It has no `view_of`: only `add_into` can add to windows that overlap.
+struct Windows {
+  Array apply(const Array& x) const {
+    Array view = x.slice(axis, 0, ((x.shape[axis] - size) / step) + 1, step);
+    view.shape.push_back(size);
+    view.strides.push_back(x.strides[axis]);
+    return view;
+  }
+  void add_transposed(const Array& dy, const Array& total) const { add_into(apply(total), dy); }
+
+  int64_t axis;
+  int64_t size;
+  int64_t step;
+};
+
 /// What `map` gives for `source`, which is a copy if the strides allow no view.
 template <class Map>
 Tensor make_view(const char* op, const Tensor& source, const Map& map) {
   Tensor result = autograd::call(autograd::Linear(op, map, autograd::Operator::Kind::View), source);
+  TensorImpl& impl = *TensorImpl::of(op, result);
+  impl.is_view = array_of(op, result).storage == array_of(op, source).storage;
   // A view of a tensor in the graph that is made with the graph off is as good as detached.
-  if (array_of(op, result).storage == array_of(op, source).storage && (is_grad_enabled() || !source.requires_grad())) {
+  if (impl.is_view && (is_grad_enabled() || !source.requires_grad())) {
     const auto& parent = TensorImpl::of(op, source);
-    TensorImpl& impl = *TensorImpl::of(op, result);
     impl.base = parent->base ? parent->base : parent;
     impl.rewrites = impl.base->rewrites;
   }
@@ -198,6 +234,27 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
   require(index >= -size && index < size, "select: index {} is outside dimension {} of shape {}", index, dim,
           array.shape);
   return make_view("select", *this, Slice{.axis = axis, .first = index < 0 ? index + size : index, .drops_axis = true});
+}
+
+Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {
+  const Array& array = array_of("diagonal", *this);
+  const int64_t rows = existing_axis("diagonal", array, dim1);
+  const int64_t columns = existing_axis("diagonal", array, dim2);
+  require(rows != columns, "diagonal: {} and {} are the same dimension of shape {}", dim1, dim2, array.shape);
+  return make_view("diagonal", *this, Diagonal{std::max(offset, -array.shape[rows]), rows, columns});
+}
+
+Tensor Tensor::unfold(int64_t dim, int64_t size, int64_t step) const {
+  const Array& array = array_of("unfold", *this);
+  const int64_t axis = wrap_axis("unfold", dim, array.rank());
+  if (array.rank() == 0) return unsqueeze(0).unfold(0, size, step).select(0, 0);
+  require(size >= 0 && size <= array.shape[axis] && step > 0,
+          "unfold: size must be from 0 to {} and step positive, but they are {} and {}", array.shape[axis], size, step);
+  require(array.rank() < Shape::kMaxRank, "unfold: a tensor has at most {} dimensions, and the shape is already {}",
+          Shape::kMaxRank, array.shape);
+  const Windows windows{axis, size, step};
+  check_shape("unfold", windows.apply(array).shape);
+  return make_view("unfold", *this, windows);
 }
 
 }  // namespace kiln

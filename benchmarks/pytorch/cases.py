@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from case_files import FUNCTIONS, INF, NAN, Case, call, maybe, pick, run_module, write_all
+from tensor_cases import tensors
 from torch import Tensor, ones, randn, tensor, zeros
 
 
@@ -292,6 +293,7 @@ SETS = {
     "options": options,
     "extremes": extremes,
     "networks": networks,
+    "tensors": tensors,
 }
 
 

@@ -59,6 +59,17 @@ bool Array::has_repeats() const {
   return false;
 }
 
+bool Array::may_overlap() const {
+  if (is_contiguous()) return false;
+  const Shape axes = axes_by_stride(shape, strides);
+  int64_t extent = 1;
+  for (int64_t i = rank() - 1; i >= 0; --i) {
+    if (shape[axes[i]] > 1 && strides[axes[i]] < extent) return true;
+    extent += (shape[axes[i]] - 1) * strides[axes[i]];
+  }
+  return false;
+}
+
 Array Array::as_strided(const Shape& new_shape, const Shape& new_strides, int64_t new_offset) const {
   return {storage, dtype, new_shape, new_strides, new_offset};
 }

@@ -39,6 +39,8 @@ struct Array {
   bool is_dense() const;
   bool covers_storage() const;
   bool has_repeats() const;
+  /// Whether the axes interleave in memory, as those of sliding windows do, so that elements may share a place.
+  bool may_overlap() const;
   /// Whether nothing else can see the values, so that a kernel may write its result over them.
   bool is_disposable() const { return storage.use_count() == 1 && !storage->pinned() && covers_storage(); }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <ranges>
 
 #include "dispatch.h"
 #include "elementwise/loops.h"
@@ -175,6 +176,16 @@ void add_into(const Array& to, const Array& from) {
   if (to.has_repeats()) {
     const Array distinct = to.without_repeats();
     add_into(distinct, sum_to(from.expand(to.shape), distinct.shape));
+    return;
+  }
+  if (to.may_overlap()) {
+    // One slice after the other, along the shortest axis that ends the overlap.
+    const auto cost = [&](int64_t axis) {
+      return std::tuple(to.shape[axis] == 1, to.select(axis, 0).may_overlap(), to.shape[axis]);
+    };
+    const int64_t axis = std::ranges::min(std::views::iota(int64_t{0}, to.rank()), {}, cost);
+    const Array terms = apart_from(from, to).expand(to.shape);
+    for (int64_t i = 0; i < to.shape[axis]; ++i) add_into(to.select(axis, i), terms.select(axis, i));
     return;
   }
   if (from.dtype != to.dtype) {

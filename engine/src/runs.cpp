@@ -5,22 +5,15 @@
 #include "parallel.h"
 
 namespace kiln {
-namespace {
 
-/// Nested loops, innermost first, with neighbours merged wherever every operand allows it.
-struct Loops {
-  Shape sizes;
-  std::array<Shape, kMostOperands> steps;
-};
-
-Loops merge_axes(std::span<const Array* const> operands) {
+NestedLoops merge_axes(std::span<const Array* const> operands) {
   const Array& first = *operands[0];
   const auto step_of = [&](size_t operand, int64_t axis) {
     const Array& array = *operands[operand];
     const int64_t own_axis = axis - (first.rank() - array.rank());
     return own_axis < 0 || array.shape[own_axis] == 1 ? 0 : array.strides[own_axis];
   };
-  Loops loops;
+  NestedLoops loops;
   const Shape axes = axes_by_stride(first.shape, first.strides);
   for (int64_t i = axes.size() - 1; i >= 0; --i) {
     const int64_t axis = axes[i];
@@ -40,7 +33,9 @@ Loops merge_axes(std::span<const Array* const> operands) {
   return loops;
 }
 
-void cover(const Loops& loops, size_t count, int64_t grain, FunctionRef<void(const Run&)> body) {
+namespace {
+
+void cover(const NestedLoops& loops, size_t count, int64_t grain, FunctionRef<void(const Run&)> body) {
   parallel_for(loops.sizes.numel(), grain, [&](int64_t begin, int64_t end) {
     Run run;
     Shape index = loops.sizes;
@@ -77,14 +72,14 @@ void cover(const Loops& loops, size_t count, int64_t grain, FunctionRef<void(con
 
 }  // namespace
 
-void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
-  cover(merge_axes(operands), operands.size(), kGrain, body);
+void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body, int64_t cost) {
+  cover(merge_axes(operands), operands.size(), kGrain / std::max<int64_t>(cost, 1), body);
 }
 
 void for_each_long_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body) {
   constexpr int64_t kShort = 4;
   constexpr int64_t kPiece = 512;
-  Loops loops = merge_axes(operands);
+  NestedLoops loops = merge_axes(operands);
   const size_t count = operands.size();
   const int64_t width = loops.sizes[0];
   if (width == 0 || width > kShort || loops.sizes.size() == 1 || loops.sizes[1] <= 2 * kShort) {

@@ -19,9 +19,18 @@ struct Run {
   int64_t length = 0;
 };
 
+/// Nested loops, innermost first, with neighbours merged wherever every operand allows it.
+struct NestedLoops {
+  Shape sizes;
+  std::array<Shape, kMostOperands> steps;
+};
+
+/// In the memory order of the first operand. The others broadcast to its shape.
+NestedLoops merge_axes(std::span<const Array* const> operands);
+
 /// Covers `shape` with runs that are as long as the strides allow, in the memory order of the first operand, on all
-/// threads. The other operands broadcast to its shape.
-void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body);
+/// threads. The other operands broadcast to its shape. Each element is worth `cost` of a simple loop's.
+void for_each_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body, int64_t cost = 1);
 /// The same, but where those runs would be short, it goes across them. Then even a dense first operand has a step.
 void for_each_long_run(std::span<const Array* const> operands, FunctionRef<void(const Run&)> body);
 

@@ -5,6 +5,7 @@
 #include "fork_and_exit.h"
 #include "layout.h"
 #include "pending.h"
+#include "require.h"
 
 namespace kiln {
 namespace {
@@ -164,6 +165,7 @@ void Storage::begin_write() {
 }
 
 std::byte* Storage::write() {
+  require(!read_only_, "a tensor over const memory cannot be written to; write to a clone()");
   read();
   if (!has_more_than_plain_) {
     ++version_;

@@ -71,6 +71,9 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   /// The user can write without a new version, so nothing may be deferred on these values or derived from them.
   void expose();
   bool exposed() const { return exposed_; }
+  /// Whether it lies over memory that the user has lent as const. Then a write throws.
+  bool read_only() const { return read_only_; }
+  void make_read_only() { read_only_ = true; }
   /// Whether they are the same, or the user has put them over some of the same memory.
   bool overlaps(const Storage& other) const;
 
@@ -89,6 +92,7 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   std::atomic<bool> has_more_than_plain_ = false;
   std::atomic<bool> pinned_ = false;
   std::atomic<bool> exposed_ = false;
+  bool read_only_ = false;
   std::mutex mutex_;
   std::byte* plain_ = nullptr;
   Buffer plain_buffer_;

@@ -83,6 +83,10 @@ Tensor sequence(const char* op, int64_t count, const TensorOptions& options, con
   return leaf(to_dtype(values, options.dtype.value_or(dtype_of(Scalar(T())))), options);
 }
 
+TensorOptions typed_as(const char* op, const Tensor& input, const TensorOptions& options) {
+  return {options.dtype.value_or(array_of(op, input).dtype), options.requires_grad};
+}
+
 }  // namespace
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
@@ -126,6 +130,22 @@ Tensor rand_like(const Tensor& input, const TensorOptions& options) {
 
 Tensor randn_like(const Tensor& input, const TensorOptions& options) {
   return leaf(drawn("randn_like", allocate_like("randn_like", input, options), fill_normal), options);
+}
+
+Tensor new_empty(const Tensor& input, const Shape& shape, const TensorOptions& options) {
+  return empty(shape, typed_as("new_empty", input, options));
+}
+
+Tensor new_zeros(const Tensor& input, const Shape& shape, const TensorOptions& options) {
+  return zeros(shape, typed_as("new_zeros", input, options));
+}
+
+Tensor new_ones(const Tensor& input, const Shape& shape, const TensorOptions& options) {
+  return ones(shape, typed_as("new_ones", input, options));
+}
+
+Tensor new_full(const Tensor& input, const Shape& shape, Scalar value, const TensorOptions& options) {
+  return full(shape, value, typed_as("new_full", input, options));
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
@@ -183,6 +203,11 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
   return sequence("linspace", steps, options, [&](int64_t i) {
     return i == 0 ? start : std::lerp(start, end, static_cast<double>(i) / static_cast<double>(steps - 1));
   });
+}
+
+Tensor logspace(double start, double end, int64_t steps, double base, const TensorOptions& options) {
+  const Tensor powers = pow(base, linspace(start, end, steps, {DType::Float64}));
+  return leaf(to_dtype(array_of("logspace", powers), options.dtype.value_or(DType::Float32)), options);
 }
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
@@ -277,6 +302,11 @@ Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions&
           dtype);
   const size_t bytes = static_cast<size_t>(extent) * size_of(dtype);
   return wrap({std::make_shared<Storage>(bytes, data, options.owner), dtype, shape, strides});
+}
+
+Tensor detail::read_only(Tensor blob) {
+  storage_of(blob).make_read_only();
+  return blob;
 }
 
 }  // namespace kiln

@@ -113,9 +113,22 @@ int64_t size_to_cut(const char* op, const Tensor& input, int64_t dim) {
   return shape[wrap_axis(op, dim, shape.size())];
 }
 
+void require_room_for(int64_t tensors) {
+  require_room(std::min<size_t>(tensors, SIZE_MAX / sizeof(Array)) * sizeof(Array));
+}
+
+/// Adds leading dimensions to those that have fewer than `rank`.
+std::vector<Tensor> with_rank(const char* op, std::vector<Tensor> tensors, int64_t rank) {
+  require(!tensors.empty(), "{}: it needs at least one tensor", op);
+  for (Tensor& tensor : tensors) {
+    while (array_of(op, tensor).rank() < rank) tensor = tensor.unsqueeze(0);
+  }
+  return tensors;
+}
+
 /// The sizes of so many parts, if their tensors can fit in memory.
 std::vector<int64_t> equal_sizes(int64_t count, int64_t size) {
-  require_room(std::min<size_t>(count, SIZE_MAX / sizeof(Array)) * sizeof(Array));
+  require_room_for(count);
   std::vector<int64_t> sizes(static_cast<size_t>(count), size);
   return sizes;
 }
@@ -197,6 +210,42 @@ std::vector<Tensor> chunk(const Tensor& input, int64_t chunks, int64_t dim) {
   require(chunks > 0, "chunk: chunks must be positive, but is {}", chunks);
   if (size == 0) return split(input, equal_sizes(chunks, 0), dim);
   return split(input, ((size - 1) / chunks) + 1, dim);
+}
+
+std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t dim) {
+  const int64_t size = size_to_cut("tensor_split", input, dim);
+  require(sections > 0, "tensor_split: sections must be positive, but is {}", sections);
+  std::vector<int64_t> sizes = equal_sizes(sections, size / sections);
+  std::fill_n(sizes.begin(), size % sections, (size / sections) + 1);
+  return split(input, sizes, dim);
+}
+
+std::vector<Tensor> tensor_split(const Tensor& input, const std::vector<int64_t>& indices, int64_t dim) {
+  size_to_cut("tensor_split", input, dim);
+  std::vector<Tensor> parts;
+  int64_t start = 0;
+  for (const int64_t end : indices) parts.push_back(input.slice(dim, std::exchange(start, end), end));
+  parts.push_back(input.slice(dim, start));
+  return parts;
+}
+
+std::vector<Tensor> unbind(const Tensor& input, int64_t dim) {
+  const int64_t size = size_to_cut("unbind", input, dim);
+  require_room_for(size);
+  std::vector<Tensor> slices(static_cast<size_t>(size));
+  for (int64_t i = 0; i < size; ++i) slices[i] = input.select(dim, i);
+  return slices;
+}
+
+Tensor hstack(const std::vector<Tensor>& tensors) {
+  const std::vector<Tensor> parts = with_rank("hstack", tensors, 1);
+  return cat(parts, parts[0].dim() == 1 ? 0 : 1);
+}
+
+Tensor vstack(const std::vector<Tensor>& tensors) { return cat(with_rank("vstack", tensors, 2)); }
+
+void detail::require_count(size_t count, size_t wanted) {
+  require(count == wanted, "unpack: there are {} parts, not {}", count, wanted);
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "call.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "require.h"
@@ -57,6 +58,8 @@ bool Call::read(const std::string& name, int64_t& value) {
 }
 
 bool Call::read(const std::string& name, double& value) {
+  // JSON has no infinity.
+  if (const json* given = attribute(name); given != nullptr && *given == "inf") return (value = INFINITY) > 0;
   return convert(name, attribute(name), &json::is_number, "a number", value);
 }
 
@@ -86,6 +89,41 @@ bool Call::read(const std::string& name, FloatOrList& value) {
   if (given == nullptr) return false;
   value.values = given->is_array() ? given->get<std::vector<double>>() : std::vector{get<double>(name)};
   return true;
+}
+
+bool Call::read(const std::string& name, Scalar& value) {
+  const json* given = attribute(name);
+  if (given == nullptr) return false;
+  value = given->is_number_integer() ? Scalar(get<int64_t>(name)) : Scalar(get<double>(name));
+  return true;
+}
+
+bool Call::read(const std::string& name, DType& value) {
+  std::string given;
+  if (!read(name, given)) return false;
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::Int64, DType::UInt8, DType::Int8, DType::Bool}) {
+    value = dtype;
+    if (to_string(dtype) == given) return true;
+  }
+  fail("the attribute {} must name a type, but is {}", name, given);
+}
+
+std::optional<Operand> Call::optional_operand(const std::string& name) {
+  if (tensors_.contains(name)) return tensor(name);
+  Scalar number = 0;
+  return read(name, number) ? std::optional<Operand>(number) : std::nullopt;
+}
+
+Operand Call::operand(const std::string& name) {
+  std::optional<Operand> given = optional_operand(name);
+  if (!given) missing("argument " + name);
+  return *given;
+}
+
+std::vector<Tensor> Call::list(const std::string& name) {
+  std::vector<Tensor> found;
+  while (tensors_.contains(name + std::to_string(found.size()))) found.push_back(tensor(name + std::to_string(found.size())));
+  return found;
 }
 
 void Call::check_all_known() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/ops/arithmetic.h>
 #include <kiln/ops/convolution.h>
 #include <kiln/ops/resize.h>
 #include <kiln/serialize.h>
@@ -21,6 +22,12 @@ class Call {
   /// Undefined if the case has none.
   Tensor optional(const std::string& name);
 
+  /// A tensor, or a number among the attributes.
+  std::optional<Operand> optional_operand(const std::string& name);
+  Operand operand(const std::string& name);
+  /// The tensors NAME0, NAME1, and so on.
+  std::vector<Tensor> list(const std::string& name);
+
   /// These leave `value` as it is if the attribute is absent or null. They return whether it is given.
   bool read(const std::string& name, bool& value);
   bool read(const std::string& name, int64_t& value);
@@ -29,6 +36,8 @@ class Call {
   bool read(const std::string& name, IntOrList& value);
   bool read(const std::string& name, Padding& value);
   bool read(const std::string& name, FloatOrList& value);
+  bool read(const std::string& name, Scalar& value);
+  bool read(const std::string& name, DType& value);
   /// A tensor argument, in place of an attribute.
   bool read(const std::string& name, Tensor& value) { return (value = optional(name)).defined(); }
   template <class T>

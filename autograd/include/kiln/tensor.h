@@ -3,7 +3,9 @@
 #include <kiln/dtype.h>
 #include <kiln/removable_handle.h>
 #include <kiln/shape.h>
+#include <kiln/tensor_options.h>
 
+#include <concepts>
 #include <limits>
 #include <memory>
 #include <span>
@@ -12,6 +14,23 @@
 namespace kiln {
 
 struct TensorImpl;
+class Operand;
+struct ValuesAndIndices;
+namespace indexing {
+class Index;
+class Indices;
+class Selection;
+}  // namespace indexing
+
+namespace detail {
+/// A dimension, where a fraction would be a mistake: `max(x, 0.5)` is not `maximum(x, 0.5)`.
+struct Dim {
+  template <std::integral T>
+  Dim(T dim) : value(static_cast<int64_t>(dim)) {}
+
+  int64_t value;
+};
+}  // namespace detail
 
 struct BackwardOptions {
   /// Keeps the saved tensors, so that backward can run through the graph again.
@@ -21,16 +40,17 @@ struct BackwardOptions {
 };
 
 /// A cheap handle to an array of numbers and its place in the autograd graph. Copies of a handle are the same tensor.
-/// Operators are free functions; those that end in an underscore write in place.
+/// Operators are free functions, and most are methods too. Those that end in an underscore write in place.
 class Tensor {
  public:
   /// An undefined tensor, which stands for an absent argument or gradient.
   Tensor() = default;
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) = default;
-  // Only a variable can be assigned to: `x[0] = y` would change nothing. Write `x[0].copy_(y)`.
   Tensor& operator=(const Tensor&) & = default;
   Tensor& operator=(Tensor&&) & = default;
+  /// `x[0] = y` writes the values. It throws for a temporary that is not a view, where it would change nothing.
+  void operator=(Operand values) &&;  // NOLINT(misc-unconventional-assign-operator)
   ~Tensor() = default;
 
   bool defined() const { return impl_ != nullptr; }
@@ -42,6 +62,9 @@ class Tensor {
   int64_t numel() const;
   DType dtype() const;
   bool is_contiguous() const;
+  /// In elements. Operators choose the order of their results in memory.
+  Shape strides() const;
+  int64_t stride(int64_t dim) const;
 
   // Values
 
@@ -51,6 +74,13 @@ class Tensor {
     T value{};
     read_item(&value, dtype_of<T>());
     return value;
+  }
+  /// For `int` and the other integer types that no tensor has. It throws if the number does not fit.
+  template <std::integral T>
+    requires(!Element<T>)
+  T item() const {
+    using Limits = std::numeric_limits<T>;
+    return static_cast<T>(whole_item(Limits::min(), Limits::max()));
   }
   /// The elements in the order of their indices, converted to `T`.
   template <Element T = float>
@@ -99,7 +129,19 @@ class Tensor {
   Tensor slice(int64_t dim, int64_t start, int64_t end = std::numeric_limits<int64_t>::max(), int64_t step = 1) const;
   Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
   Tensor select(int64_t dim, int64_t index) const;
+  Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
+  /// The windows of `size` elements along `dim`, `step` apart. A new last dimension runs through each.
+  Tensor unfold(int64_t dim, int64_t size, int64_t step) const;
+  Tensor mT() const { return transpose(-2, -1); }  // NOLINT(readability-identifier-naming): PyTorch's name.
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
+  Tensor reshape_as(const Tensor& other) const { return reshape(other.shape()); }
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
+
+  // Indexing, to read and to assign. See <kiln/ops/subscript.h>.
+
   Tensor operator[](int64_t index) const { return select(0, index); }
+  indexing::Selection operator[](const indexing::Index& index) const;
+  indexing::Selection operator[](std::initializer_list<indexing::Index> indices) const;
 
   // Copies
 
@@ -107,6 +149,7 @@ class Tensor {
   /// These two return the tensor itself if it already is as asked.
   Tensor contiguous() const;
   Tensor to(DType dtype) const;
+  Tensor type_as(const Tensor& other) const { return to(other.dtype()); }
   /// Broadcasts and converts `source`.
   Tensor copy_(const Tensor& source) const;
   Tensor fill_(Scalar value) const;
@@ -137,11 +180,20 @@ class Tensor {
   void backward(const BackwardOptions& options = {}) const;
   void backward(const Tensor& gradient, const BackwardOptions& options = {}) const;
 
+  // Operators. A temporary gives up its handle, so that the call may fuse and reuse memory.
+
+#define KILN_DEFAULT(...) = __VA_ARGS__
+#define KILN_METHOD(Result, name, parameters, ...) \
+  Result name parameters const&;                   \
+  Result name parameters&&;
+#include <kiln/tensor_methods.h>
+
  private:
   friend struct TensorImpl;
 
   RemovableHandle add_hook(Hook hook) const;
   void read_item(void* value, DType dtype) const;
+  int64_t whole_item(int64_t lowest, uint64_t highest) const;
   void read_all(void* values, DType dtype) const;
   void* memory(DType dtype, bool for_writing) const;
 

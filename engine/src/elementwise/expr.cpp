@@ -20,6 +20,12 @@ Expr change_of(X y, const std::array<Expr, 3>& d) {
     case Op::LessEqual:
     case Op::Equal:
     case Op::NotEqual:
+    case Op::Floor:
+    case Op::Round:
+    case Op::Trunc:
+    case Op::And:
+    case Op::Or:
+    case Op::Xor:
       break;
     case Op::Add:
       return da + db;
@@ -36,7 +42,7 @@ Expr change_of(X y, const std::array<Expr, 3>& d) {
     case Op::Neg:
       return -da;
     case Op::Abs:
-      return da * ((a > 0) - (a < 0));
+      return da * sign(a);
     case Op::Sqrt:
       return da / (2 * y);
     case Op::Pow:
@@ -61,6 +67,34 @@ Expr change_of(X y, const std::array<Expr, 3>& d) {
       return da * (y * (1 - y));
     case Op::NormalCdf:
       return da * (exp(a * a * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2));
+    case Op::Exp2:
+      return da * (y * std::numbers::ln2);
+    case Op::Log2:
+      return da / (a * std::numbers::ln2);
+    case Op::Log10:
+      return da / (a * std::numbers::ln10);
+    case Op::Sin:
+      return da * cos(a);
+    case Op::Cos:
+      return -(da * sin(a));
+    case Op::Asin:
+      return da / sqrt((1 - a) * (1 + a));
+    case Op::Acos:
+      return -da / sqrt((1 - a) * (1 + a));
+    case Op::Atan2: {
+      const Expr squares = (a * a) + (b * b);
+      return where(squares == 0, {}, ((da * b) - (db * a)) / squares);
+    }
+    case Op::Erf:
+      return da * (exp(-(a * a)) * (2 * std::numbers::inv_sqrtpi));
+    case Op::Erfinv:
+      return da * (exp(y * y) * (0.5 / std::numbers::inv_sqrtpi));
+    case Op::Lgamma:
+      return da * Expr(Op::Polygamma, a, 0);
+    case Op::Polygamma:
+      return da * Expr(Op::Polygamma, a, b + 1);
+    case Op::Fmod:
+      return da - (db * trunc(a / b));
   }
   return {};
 }

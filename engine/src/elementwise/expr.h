@@ -15,7 +15,7 @@ enum class Op : uint8_t {
   Add,
   Sub,
   Mul,
-  Div,
+  Div,        ///< Towards zero, for integers.
   MulAdd,     ///< a * b + c
   NegMulAdd,  ///< c - a * b
   Neg,
@@ -36,8 +36,27 @@ enum class Op : uint8_t {
   Tanh,
   Logistic,
   NormalCdf,
+  Exp2,
+  Log2,
+  Log10,
+  Sin,
+  Cos,
+  Asin,
+  Acos,
+  Atan2,
+  Erf,
+  Erfinv,
+  Lgamma,
+  Polygamma,  ///< Of order b, at a.
+  Floor,
+  Round,  ///< A tie goes to the even number.
+  Trunc,
+  Fmod,
+  And,
+  Or,
+  Xor,
 };
-inline constexpr size_t kOpCount = static_cast<size_t>(Op::NormalCdf) + 1;
+inline constexpr size_t kOpCount = static_cast<size_t>(Op::Xor) + 1;
 
 class Expr {
  public:
@@ -99,6 +118,13 @@ inline Expr log1p(X x) { return {Op::Log1p, x}; }
 inline Expr tanh(X x) { return {Op::Tanh, x}; }
 inline Expr logistic(X x) { return {Op::Logistic, x}; }
 inline Expr normal_cdf(X x) { return {Op::NormalCdf, x}; }
+inline Expr sin(X x) { return {Op::Sin, x}; }
+inline Expr cos(X x) { return {Op::Cos, x}; }
+inline Expr floor(X x) { return {Op::Floor, x}; }
+inline Expr round(X x) { return {Op::Round, x}; }
+inline Expr trunc(X x) { return {Op::Trunc, x}; }
+inline Expr fmod(X a, X b) { return {Op::Fmod, a, b}; }
+inline Expr sign(X x) { return (x > 0) - (x < 0); }
 
 /// `factor` times the slope of `formula` along one operand. Where a branch is flat it is 0, whatever the factor.
 Expr differentiate(X formula, size_t operand, X factor);

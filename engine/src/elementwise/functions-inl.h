@@ -8,6 +8,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
+#include <cmath>
 #include <numbers>
 
 #include "vectors-inl.h"
@@ -50,6 +51,19 @@ HWY_INLINE Vector full_log1p(Vector x) {
   return hn::Add(full_log(sum), hn::IfThenElseZero(hn::IsFinite(lost), lost));
 }
 
+/// The power of two is kept apart, so that whole powers of the base give whole numbers. log(2) to that base is
+/// `of_two + rest_of_two`, where the first has so few bits that its multiples are exact.
+HWY_INLINE Vector log_to_base(Vector x, float of_two, float rest_of_two, float of_e) {
+  const hn::RebindToSigned<Floats> whole;
+  const auto power = hn::ShiftRight<23>(hn::Sub(hn::BitCast(whole, x), hn::BitCast(whole, splat(0.70710678F))));
+  const auto is_normal = hn::And(hn::Ge(x, splat(0x1p-126F)), hn::IsFinite(x));
+  const Vector reduced = hn::BitCast(kFloats, hn::Sub(hn::BitCast(whole, x), hn::ShiftLeft<23>(power)));
+  const Vector exponent = hn::IfThenElseZero(is_normal, hn::ConvertTo(kFloats, power));
+  const Vector rest =
+      hn::MulAdd(full_log(hn::IfThenElse(is_normal, reduced, x)), splat(of_e), hn::Mul(exponent, splat(rest_of_two)));
+  return hn::MulAdd(exponent, splat(of_two), rest);
+}
+
 /// `tail` is the value at -|x| of a function that rises from 0 to 1, and is symmetric about 0.
 HWY_INLINE Vector from_tail(Vector x, Vector tail) {
   return hn::IfThenElse(hn::Gt(x, splat(0)), hn::Sub(splat(1), tail), tail);
@@ -66,6 +80,50 @@ HWY_INLINE Vector normal_cdf(Vector x) {
   const Vector ratio = polynomial(t, 0.121640069F, 0.122461621F, 0.103453469F, 0.120913777F, -0.0377726531F,
                                   0.185495116F, -0.152859736F, 0.0366683839F);
   return from_tail(x, hn::Mul(hn::Mul(ratio, t), full_exp(hn::Mul(hn::Mul(x, splat(-0.5F)), x))));
+}
+
+HWY_INLINE Vector full_erf(Vector x) {
+  const Vector square = hn::Mul(x, x);
+  // The Taylor series.
+  const Vector near_zero = polynomial(square, 1.12837917F, -0.376126389F, 0.112837917F, -0.0268661706F, 0.00522397763F,
+                                      -0.000854832702F, 0.00012055333F, -1.49256504e-05F);
+  const Vector tail = normal_cdf(hn::Mul(hn::Abs(x), splat(-std::numbers::sqrt2_v<float>)));
+  return hn::IfThenElse(hn::Lt(square, splat(0.55F)), hn::Mul(x, near_zero),
+                        hn::CopySignToAbs(hn::NegMulAdd(tail, splat(2), splat(1)), x));
+}
+
+/// For |x| < 1. Both polynomials are fitted to the result over x, to a relative 1e-7.
+HWY_INLINE Vector inverse_erf(Vector x) {
+  const Vector depth = hn::Neg(hn::Log(kFloats, hn::Mul(hn::Sub(splat(1), x), plus(x, 1))));
+  const Vector middle =
+      polynomial(plus(depth, -3), 1.62354208F, 0.241630308F, -0.00573858747F, -0.000836047466F, 0.000195480135F,
+                 -1.27665504e-05F, -1.88601035e-06F, 4.56933071e-07F, -4.29723977e-09F, -5.89234281e-09F);
+  const Vector tail = polynomial(plus(hn::Sqrt(depth), -3.25F), 3.08388565F, 1.00525828F, 0.00536899678F,
+                                 -0.00373841655F, 0.00250412275F, -0.00175337622F, 0.000935586739F, -0.000233820124F);
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(depth, splat(6)), middle, tail));
+}
+
+/// Exact where the quotient is below 2^22, given a fused multiply-add. That may have been rounded up to a whole number.
+HWY_INLINE Vector small_fmod(Vector a, Vector b) {
+  const Vector divisor = hn::Abs(b);
+  const Vector rest = hn::NegMulAdd(hn::Trunc(hn::Div(hn::Abs(a), divisor)), divisor, hn::Abs(a));
+  return hn::CopySign(hn::Add(rest, hn::IfThenElseZero(hn::Lt(rest, splat(0)), divisor)), a);
+}
+
+/// For a base that is finite and positive. The logarithm needs more digits than the result.
+HWY_INLINE Vector positive_pow(Vector base, Vector exponent) {
+#if HWY_TARGET == HWY_SCALAR
+  return splat(std::pow(hn::GetLane(base), hn::GetLane(exponent)));
+#else
+  const hn::Repartition<double, Floats> doubles;
+  const hn::Half<Floats> half;
+  const auto power = [&](auto a, auto b) HWY_ATTR {
+    const auto scaled = hn::Mul(hn::Log(doubles, hn::PromoteTo(doubles, a)), hn::PromoteTo(doubles, b));
+    return hn::DemoteTo(half, hn::Exp(doubles, hn::Clamp(scaled, hn::Set(doubles, -110), hn::Set(doubles, 90))));
+  };
+  return hn::Combine(kFloats, power(hn::UpperHalf(half, base), hn::UpperHalf(half, exponent)),
+                     power(hn::LowerHalf(half, base), hn::LowerHalf(half, exponent)));
+#endif
 }
 
 /// exp(2 |x|) - 1, as far as tanh is less than 1.

@@ -4,10 +4,12 @@
 
 #include <kiln/settings.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "dispatch.h"
+#include "elementwise/special.h"
 #include "elementwise/vector_loops.h"
 
 namespace kiln::elementwise {
@@ -50,6 +52,18 @@ void each(void* out, const void* a, const void* b, const void* c, int64_t count)
   }
 }
 
+template <class T, bool GivesRest>
+void divide(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  require(std::count(static_cast<const T*>(b), static_cast<const T*>(b) + count, 0) == 0,
+          "an integer tensor was divided by zero");
+  const auto function = [](T above, T below) {
+    // The CPU traps on the lowest number over -1.
+    if (static_cast<int64_t>(below) == -1) return static_cast<T>(GivesRest ? 0 : -wide(above));
+    return static_cast<T>(GivesRest ? above % below : above / below);
+  };
+  each<T, decltype(function)>(out, a, b, c, count);
+}
+
 template <class T>
 constexpr Loops plain_loops() {
   Loops loops{};
@@ -79,6 +93,34 @@ constexpr Loops plain_loops() {
     set(Op::Tanh, [](double a) { return std::tanh(a); });
     set(Op::Logistic, [](double a) { return 1 / (1 + std::exp(-a)); });
     set(Op::NormalCdf, [](double a) { return std::erfc(-a / std::numbers::sqrt2) / 2; });
+    set(Op::Exp2, [](double a) { return std::exp2(a); });
+    set(Op::Log2, [](double a) { return std::log2(a); });
+    set(Op::Log10, [](double a) { return std::log10(a); });
+    set(Op::Sin, [](double a) { return std::sin(a); });
+    set(Op::Cos, [](double a) { return std::cos(a); });
+    set(Op::Asin, [](double a) { return std::asin(a); });
+    set(Op::Acos, [](double a) { return std::acos(a); });
+    set(Op::Atan2, [](double a, double b) { return std::atan2(a, b); });
+    set(Op::Erf, [](double a) { return std::erf(a); });
+    set(Op::Erfinv, [](double a) { return inverse_erf(a); });
+    set(Op::Lgamma, [](T a) {
+      int sign = 0;  // std::lgamma would write it to a global variable.
+      return std::is_same_v<T, float> ? lgammaf_r(static_cast<float>(a), &sign) : lgamma_r(a, &sign);
+    });
+    set(Op::Polygamma, [](double a, double order) { return polygamma(static_cast<int>(order), a); });
+    set(Op::Floor, [](T a) { return std::floor(a); });
+    set(Op::Round, [](T a) { return std::rint(a); });
+    set(Op::Trunc, [](T a) { return std::trunc(a); });
+    set(Op::Fmod, [](T a, T b) { return std::fmod(a, b); });
+  } else {
+    loops[static_cast<size_t>(Op::Div)] = divide<T, false>;
+    loops[static_cast<size_t>(Op::Fmod)] = divide<T, true>;
+    set(Op::MulAdd, [](T a, T b, T c) { return (wide(a) * wide(b)) + wide(c); });
+    set(Op::NegMulAdd, [](T a, T b, T c) { return wide(c) - (wide(a) * wide(b)); });
+    for (const Op rounding : {Op::Floor, Op::Round, Op::Trunc}) set(rounding, [](T a) { return a; });
+    set(Op::And, [](T a, T b) { return a & b; });
+    set(Op::Or, [](T a, T b) { return a | b; });
+    set(Op::Xor, [](T a, T b) { return a ^ b; });
   }
   return loops;
 }
@@ -87,6 +129,8 @@ template <class T>
 constexpr Loops kPlain = plain_loops<T>();
 
 }  // namespace
+
+Loop plain_float_loop(Op op) { return kPlain<float>[static_cast<size_t>(op)]; }
 
 const Loops& loops_for(DType dtype) {
   if (dtype == DType::Float32 && onednn_enabled()) {

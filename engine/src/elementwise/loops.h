@@ -15,6 +15,7 @@ using Loops = std::array<Loop, kOpCount>;
 
 /// Null where an Op is not defined for the type. float32's are vectorized, unless the reference kernels are asked for.
 const Loops& loops_for(DType dtype);
+Loop plain_float_loop(Op op);
 
 /// The steps are in elements.
 using Conversion = void (*)(void* to, int64_t to_step, const void* from, int64_t from_step, int64_t count);

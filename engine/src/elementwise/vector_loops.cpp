@@ -33,6 +33,37 @@ void each(void* out, const void* a, const void* b, const void* c, int64_t count)
   });
 }
 
+/// A Function that is right only where `Holds`. The plain loop supplies the other lanes.
+template <Op Which, class Holds, class Function>
+void each_within(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const auto* first = static_cast<const float*>(a);
+  const auto* second = std::is_invocable_v<Function, Vector> ? first : static_cast<const float*>(b);
+  const auto call = [](auto function, Vector x, Vector y) HWY_ATTR {
+    if constexpr (std::is_invocable_v<Function, Vector>) {
+      return function(x);
+    } else {
+      return function(x, y);
+    }
+  };
+  for_each_vector(count, [&](auto lanes, int64_t i) HWY_ATTR {
+    const Vector x = lanes.load(first + i);
+    const Vector y = lanes.load(second + i);
+    const auto holds = call(Holds(), x, y);
+    Vector result = call(Function(), x, y);
+    if (!hn::AllTrue(kFloats, holds)) [[unlikely]] {
+      std::array<float, kLanes> plain{};
+      elementwise::plain_float_loop(Which)(plain.data(), first + i, second + i, c, std::min(kLanes, count - i));
+      result = hn::IfThenElse(holds, result, Whole().load(plain.data()));
+    }
+    lanes.store(result, static_cast<float*>(out) + i);
+  });
+}
+
+template <Op Which, class Holds, class Function>
+void set_within(elementwise::Loops& loops, Holds /*holds*/, Function /*function*/) {
+  loops[static_cast<size_t>(Which)] = each_within<Which, Holds, Function>;
+}
+
 /// In two loops, since the CPU overlaps short chains of instructions better than a long one.
 void tanh_loop(void* result, const void* values, const void* /*b*/, const void* /*c*/, int64_t count) {
   constexpr int64_t kStretch = 512;
@@ -80,6 +111,38 @@ void vectorize_loops(elementwise::Loops& loops) {
   set(Op::Logistic, [](V a) HWY_ATTR { return logistic(a); });
   set(Op::NormalCdf, [](V a) HWY_ATTR { return normal_cdf(a); });
   loops[static_cast<size_t>(Op::Tanh)] = tanh_loop;
+  set(Op::Log2, [](V a) HWY_ATTR { return log_to_base(a, 1, 0, std::numbers::log2e_v<float>); });
+  set(Op::Log10,
+      [](V a) HWY_ATTR { return log_to_base(a, 0.30102539F, 4.6050390e-06F, std::numbers::log10e_v<float>); });
+  set(Op::Erf, [](V a) HWY_ATTR { return full_erf(a); });
+  set(Op::Floor, [](V a) HWY_ATTR { return hn::Floor(a); });
+  set(Op::Round, [](V a) HWY_ATTR { return hn::Round(a); });
+  set(Op::Trunc, [](V a) HWY_ATTR { return hn::Trunc(a); });
+
+  const auto is_inside_one = [](V a) HWY_ATTR { return hn::Lt(hn::Abs(a), splat(1)); };
+  set_within<Op::Asin>(loops, is_inside_one, [](V a) HWY_ATTR { return hn::Asin(kFloats, a); });
+  set_within<Op::Acos>(loops, is_inside_one, [](V a) HWY_ATTR { return hn::Acos(kFloats, a); });
+  set_within<Op::Erfinv>(loops, is_inside_one, [](V a) HWY_ATTR { return inverse_erf(a); });
+  set_within<Op::Exp2>(
+      loops, [](V a) HWY_ATTR { return hn::Lt(hn::Abs(a), splat(126)); },
+      [](V a) HWY_ATTR { return hn::Exp2(kFloats, a); });
+  set_within<Op::Atan2>(
+      loops, [](V a, V b) HWY_ATTR { return hn::And(hn::IsFinite(hn::Div(a, b)), hn::IsFinite(b)); },
+      [](V a, V b) HWY_ATTR {
+        const V half_turn = hn::IfThenElseZero(hn::Lt(b, splat(0)), splat(std::numbers::pi_v<float>));
+        return hn::CopySign(hn::Sub(half_turn, hn::Atan(kFloats, hn::Abs(hn::Div(a, b)))), a);
+      });
+  set_within<Op::Pow>(
+      loops, [](V a, V b) HWY_ATTR { return hn::And(hn::And(hn::Gt(a, splat(0)), hn::IsFinite(a)), hn::IsFinite(b)); },
+      [](V a, V b) HWY_ATTR { return positive_pow(a, b); });
+#if HWY_NATIVE_FMA
+  const auto is_small_angle = [](V a) HWY_ATTR { return hn::Lt(hn::Abs(a), splat(39000)); };
+  set_within<Op::Sin>(loops, is_small_angle, [](V a) HWY_ATTR { return hn::Sin(kFloats, a); });
+  set_within<Op::Cos>(loops, is_small_angle, [](V a) HWY_ATTR { return hn::Cos(kFloats, a); });
+  set_within<Op::Fmod>(
+      loops, [](V a, V b) HWY_ATTR { return hn::And(hn::Lt(hn::Abs(hn::Div(a, b)), splat(0x1p22F)), hn::IsFinite(b)); },
+      [](V a, V b) HWY_ATTR { return small_fmod(a, b); });
+#endif
 }
 
 }  // namespace

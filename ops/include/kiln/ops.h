@@ -11,9 +11,11 @@
 #include <kiln/ops/dropout.h>
 #include <kiln/ops/indexing.h>
 #include <kiln/ops/join.h>
+#include <kiln/ops/linalg.h>
 #include <kiln/ops/linear.h>
 #include <kiln/ops/loss.h>
 #include <kiln/ops/lrn.h>
+#include <kiln/ops/math.h>
 #include <kiln/ops/matmul.h>
 #include <kiln/ops/normalization.h>
 #include <kiln/ops/pooling.h>
@@ -21,4 +23,6 @@
 #include <kiln/ops/print.h>
 #include <kiln/ops/reduction.h>
 #include <kiln/ops/resize.h>
+#include <kiln/ops/shape.h>
 #include <kiln/ops/softmax.h>
+#include <kiln/ops/subscript.h>

@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "functions/function.h"
-#include "require.h"
+#include "tensor_arrays.h"
 
 namespace kiln {
 namespace elementwise {
@@ -149,6 +149,32 @@ constinit const Function kHardsigmoid{{
     .onednn = [](N) { return OnOneDnn{dnnl_eltwise_hardsigmoid, 1.0 / 6, 0.5, -1}; },
 }};
 
+constinit const Function kLogsigmoid{{
+    .value = [](X x) { return min(x, 0) - log1p(exp(-abs(x))); },
+    .domain = kFloats,
+    .gradients = {[](X x, X g) { return g * logistic(-x); }},
+    .onednn = [](N) { return OnOneDnn{dnnl_eltwise_soft_relu, -1, 0, -20, 0, Never}; },
+}};
+
+constinit const Function kSelu{
+    {[](X x) { return 1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(where(x > 0, 0, x))); },
+     kFloats}};
+constinit const Function kCelu{{
+    .value = [](X x, X alpha) { return where(x > 0, x, alpha * expm1(where(x > 0, 0, x / alpha))); },
+    .domain = kFloats,
+    .roles = {Role::Term, Role::Stored},
+}};
+constinit const Function kSoftsign{{
+    .value = [](X x) { return x / (1 + abs(x)); },
+    .gradients = {[](X x, X g) { return g / (1 + abs(x)) / (1 + abs(x)); }},
+}};
+constinit const Function kGate{{[](X x, X gate) { return x * logistic(gate); }, kFloats}};
+
+double celu_alpha(const EluOptions& options) {
+  require(options.alpha != 0, "celu: alpha cannot be 0");
+  return options.alpha;
+}
+
 Tensor bounded(const char* op, Tensor input, const HardtanhOptions& options, bool in_place) {
   require(options.min_val <= options.max_val, "hardtanh: min_val must not exceed max_val, but they are {} and {}",
           options.min_val, options.max_val);
@@ -164,20 +190,17 @@ const Function& leaky(const LeakyReluOptions& options) {
 
 using namespace elementwise;
 
-Tensor relu(Tensor input) { return apply("relu", kRelu, std::move(input)); }
-Tensor relu_(Tensor self) { return apply_in_place("relu_", kRelu, std::move(self)); }
-Tensor silu(Tensor input) { return apply("silu", kSilu, std::move(input)); }
-Tensor silu_(Tensor self) { return apply_in_place("silu_", kSilu, std::move(self)); }
-Tensor mish(Tensor input) { return apply("mish", kMish, std::move(input)); }
-Tensor mish_(Tensor self) { return apply_in_place("mish_", kMish, std::move(self)); }
-Tensor sigmoid(Tensor input) { return apply("sigmoid", kSigmoid, std::move(input)); }
-Tensor sigmoid_(Tensor self) { return apply_in_place("sigmoid_", kSigmoid, std::move(self)); }
-Tensor tanh(Tensor input) { return apply("tanh", kTanh, std::move(input)); }
-Tensor tanh_(Tensor self) { return apply_in_place("tanh_", kTanh, std::move(self)); }
-Tensor hardswish(Tensor input) { return apply("hardswish", kHardswish, std::move(input)); }
-Tensor hardswish_(Tensor self) { return apply_in_place("hardswish_", kHardswish, std::move(self)); }
-Tensor hardsigmoid(Tensor input) { return apply("hardsigmoid", kHardsigmoid, std::move(input)); }
-Tensor hardsigmoid_(Tensor self) { return apply_in_place("hardsigmoid_", kHardsigmoid, std::move(self)); }
+KILN_UNARY_FUNCTION(relu, kRelu)
+KILN_UNARY_FUNCTION(silu, kSilu)
+KILN_UNARY_FUNCTION(mish, kMish)
+KILN_UNARY_FUNCTION(sigmoid, kSigmoid)
+KILN_UNARY_FUNCTION(tanh, kTanh)
+KILN_UNARY_FUNCTION(hardswish, kHardswish)
+KILN_UNARY_FUNCTION(hardsigmoid, kHardsigmoid)
+KILN_UNARY_FUNCTION(selu, kSelu)
+
+Tensor logsigmoid(Tensor input) { return apply("logsigmoid", kLogsigmoid, std::move(input)); }
+Tensor softsign(Tensor input) { return apply("softsign", kSoftsign, std::move(input)); }
 Tensor relu6(Tensor input) { return bounded("relu6", std::move(input), {0, 6}, false); }
 Tensor relu6_(Tensor self) { return bounded("relu6_", std::move(self), {0, 6}, true); }
 
@@ -205,6 +228,20 @@ Tensor gelu(Tensor input, const GeluOptions& options) {
   require(options.approximate == "none" || options.approximate == "tanh",
           R"(gelu: approximate must be "none" or "tanh", but is "{}")", options.approximate);
   return apply("gelu", options.approximate == "none" ? kGelu : kGeluTanh, std::move(input));
+}
+
+Tensor celu(Tensor input, const EluOptions& options) {
+  return apply("celu", kCelu, std::move(input), celu_alpha(options));
+}
+Tensor celu_(Tensor self, const EluOptions& options) {
+  return apply_in_place("celu_", kCelu, std::move(self), celu_alpha(options));
+}
+
+Tensor glu(const Tensor& input, int64_t dim) {
+  const Shape shape = array_of("glu", input).shape;
+  const int64_t size = shape.empty() ? 1 : shape[wrap_axis("glu", dim, shape.size())];
+  require(size % 2 == 0, "glu: dimension {} must have an even size, but the shape is {}", dim, shape);
+  return apply("glu", kGate, input.slice(dim, 0, size / 2), input.slice(dim, size / 2));
 }
 
 }  // namespace kiln

@@ -7,11 +7,6 @@ namespace kiln {
 namespace elementwise {
 namespace {
 
-template <dnnl_alg_kind_t Algorithm>
-OnOneDnn primitive(const Numbers& /*numbers*/) {
-  return {.algorithm = Algorithm, .post_op = OnOneDnn::PostOp::Never};
-}
-
 constinit const Function kAdd{{.value = [](X a, X b) { return a + b; },
                                .domain = Domain::All,
                                .stage = Stage::Sum,
@@ -64,6 +59,61 @@ constinit const Function kWhere{{.value = [](X a, X b, X condition) { return whe
                                  .domain = Domain::All,
                                  .roles = {Role::Stored, Role::Stored}}};
 
+/// For bounds that are tensors. A value that ties with one shares its gradient with it, unless the two are equal.
+constinit const Function kClampBetween{{.value =
+                                            [](X a, X low, X high) {
+                                              return where(low == high, where(a < low, low, where(a > high, high, a)),
+                                                           clip(a, low, high));
+                                            },
+                                        .domain = Domain::All,
+                                        .roles = {Role::Term, Role::LowerBound, Role::UpperBound}}};
+
+constinit const Function kAddScaled{{[](X a, X b, X alpha) { return a + (alpha * b); }, Domain::All}};
+constinit const Function kSubScaled{{[](X a, X b, X alpha) { return a - (alpha * b); }, Domain::Arithmetic}};
+constinit const Function kAddcmul{{[](X a, X b, X c, X value) { return a + (value * b * c); }, Domain::Arithmetic}};
+constinit const Function kAddcdiv{{[](X a, X b, X c, X value) { return a + (value * b / c); }}};
+// Exact at both ends.
+constinit const Function kLerp{{[](X a, X b, X weight) {
+  return where(abs(weight) < 0.5, a + (weight * (b - a)), b - ((b - a) * (1 - weight)));
+}}};
+
+/// 1 where rounding the quotient down differs from rounding it towards zero.
+Expr rounds_further(X a, X b) { return both(fmod(a, b) != 0, (fmod(a, b) < 0) != (b < 0)); }
+Expr floor_quotient(X a, X b) { return round(where(b == 0, a / b, ((a - fmod(a, b)) / b) - rounds_further(a, b))); }
+
+constinit const Function kFmod{{[](X a, X b) { return fmod(a, b); }, Domain::Arithmetic}};
+constinit const Function kRemainder{{
+    .value = [](X a, X b) { return fmod(a, b) + where(rounds_further(a, b), b, 0); },
+    .domain = Domain::Arithmetic,
+    .gradients = {Formula(), [](X a, X b, X g) { return -(g * floor_quotient(a, b)); }},
+}};
+constinit const Function kFloorDivide{{[](X a, X b) { return floor_quotient(a, b); }, Domain::Arithmetic}};
+constinit const Function kTruncDivide{{[](X a, X b) { return trunc(a / b); }, Domain::Arithmetic}};
+
+constinit const Function kAnd{{[](X a, X b) { return Expr(Op::And, a, b); }, Domain::Whole}};
+constinit const Function kOr{{[](X a, X b) { return Expr(Op::Or, a, b); }, Domain::Whole}};
+constinit const Function kXor{{[](X a, X b) { return Expr(Op::Xor, a, b); }, Domain::Whole}};
+
+/// A factor that is a fraction must not turn integers into floating-point numbers.
+template <class... Each>
+Tensor scaled(const char* op, const Function& function, bool in_place, Scalar factor, Each... operands) {
+  const auto is_floating = [&](const Operand& operand) {
+    const std::optional<Scalar> number = Operands::number_of(operand);
+    return number ? !number->is_integer() : is_floating_point(array_of(op, Operands::tensor_of(operand)).dtype);
+  };
+  require(factor.is_integer() || (is_floating(operands) || ...),
+          "{}: the factor of integer tensors must be an integer, but is {}", op, factor.as<double>());
+  return Operands(std::move(operands)..., factor).call(op, function, in_place);
+}
+
+const Function& division(const DivOptions& options) {
+  const std::string& mode = options.rounding_mode;
+  require(mode.empty() || mode == "trunc" || mode == "floor",
+          R"(div: rounding_mode must be "trunc", "floor" or empty, but is "{}")", mode);
+  if (mode.empty()) return kDiv;
+  return mode == "trunc" ? kTruncDivide : kFloorDivide;
+}
+
 const Function& power_function(const char* op, const Operand& base, const Operand& exponent) {
   const std::optional<Scalar> number = Operands::number_of(exponent);
   if (!number) return kPow;
@@ -76,10 +126,19 @@ const Function& power_function(const char* op, const Operand& base, const Operan
   return kPow;
 }
 
-Tensor clamped(const char* op, Tensor input, std::optional<Scalar> min, std::optional<Scalar> max, bool in_place) {
-  if (min && max) return Operands(std::move(input), *min, *max).call(op, kClamp, in_place);
-  if (min) return Operands(std::move(input), *min).call(op, kClampBelow, in_place);
-  if (max) return Operands(std::move(input), *max).call(op, kClampAbove, in_place);
+Tensor clamped(const char* op, Tensor input, std::optional<Operand> min, std::optional<Operand> max, bool in_place) {
+  bool has_tensor = false;
+  for (auto* bound : {&min, &max}) {
+    if (!*bound || Operands::number_of(**bound)) continue;
+    if (Operands::tensor_of(**bound).defined()) {
+      has_tensor = true;
+    } else {
+      bound->reset();
+    }
+  }
+  if (min && max) return Operands(std::move(input), *min, *max).call(op, has_tensor ? kClampBetween : kClamp, in_place);
+  if (min) return Operands(std::move(input), *min).call(op, has_tensor ? kMaximum : kClampBelow, in_place);
+  if (max) return Operands(std::move(input), *max).call(op, has_tensor ? kMinimum : kClampAbove, in_place);
   fail("{}: at least one of min and max must be given", op);
 }
 
@@ -88,27 +147,75 @@ Tensor clamped(const char* op, Tensor input, std::optional<Scalar> min, std::opt
 
 using namespace elementwise;
 
-Tensor add(Operand input, Operand other) { return apply("add", kAdd, std::move(input), std::move(other)); }
-Tensor add_(Tensor self, Operand other) { return apply_in_place("add_", kAdd, std::move(self), std::move(other)); }
-Tensor sub(Operand input, Operand other) { return apply("sub", kSub, std::move(input), std::move(other)); }
-Tensor sub_(Tensor self, Operand other) { return apply_in_place("sub_", kSub, std::move(self), std::move(other)); }
-Tensor mul(Operand input, Operand other) { return apply("mul", kMul, std::move(input), std::move(other)); }
-Tensor mul_(Tensor self, Operand other) { return apply_in_place("mul_", kMul, std::move(self), std::move(other)); }
-Tensor div(Operand input, Operand other) { return apply("div", kDiv, std::move(input), std::move(other)); }
-Tensor div_(Tensor self, Operand other) { return apply_in_place("div_", kDiv, std::move(self), std::move(other)); }
+KILN_BINARY_FUNCTION(add, kAdd)
+KILN_BINARY_FUNCTION(sub, kSub)
+KILN_BINARY_FUNCTION(mul, kMul)
+KILN_BINARY_FUNCTION(div, kDiv)
+KILN_BINARY_FUNCTION(floor_divide, kFloorDivide)
+KILN_BINARY_FUNCTION(remainder, kRemainder)
+KILN_BINARY_FUNCTION(fmod, kFmod)
+
 Tensor maximum(Operand input, Operand other) { return apply("maximum", kMaximum, std::move(input), std::move(other)); }
 Tensor minimum(Operand input, Operand other) { return apply("minimum", kMinimum, std::move(input), std::move(other)); }
 
-Tensor neg(Tensor input) { return apply("neg", kNeg, std::move(input)); }
-Tensor neg_(Tensor self) { return apply_in_place("neg_", kNeg, std::move(self)); }
-Tensor abs(Tensor input) { return apply("abs", kAbs, std::move(input)); }
-Tensor abs_(Tensor self) { return apply_in_place("abs_", kAbs, std::move(self)); }
-Tensor exp(Tensor input) { return apply("exp", kExp, std::move(input)); }
-Tensor exp_(Tensor self) { return apply_in_place("exp_", kExp, std::move(self)); }
-Tensor log(Tensor input) { return apply("log", kLog, std::move(input)); }
-Tensor log_(Tensor self) { return apply_in_place("log_", kLog, std::move(self)); }
-Tensor sqrt(Tensor input) { return apply("sqrt", kSqrt, std::move(input)); }
-Tensor sqrt_(Tensor self) { return apply_in_place("sqrt_", kSqrt, std::move(self)); }
+KILN_UNARY_FUNCTION(neg, kNeg)
+KILN_UNARY_FUNCTION(abs, kAbs)
+KILN_UNARY_FUNCTION(exp, kExp)
+KILN_UNARY_FUNCTION(log, kLog)
+KILN_UNARY_FUNCTION(sqrt, kSqrt)
+
+Tensor add(Operand input, Operand other, const AlphaOptions& options) {
+  return scaled("add", kAddScaled, false, options.alpha, std::move(input), std::move(other));
+}
+Tensor add_(Tensor self, Operand other, const AlphaOptions& options) {
+  return scaled("add_", kAddScaled, true, options.alpha, std::move(self), std::move(other));
+}
+Tensor sub(Operand input, Operand other, const AlphaOptions& options) {
+  return scaled("sub", kSubScaled, false, options.alpha, std::move(input), std::move(other));
+}
+Tensor sub_(Tensor self, Operand other, const AlphaOptions& options) {
+  return scaled("sub_", kSubScaled, true, options.alpha, std::move(self), std::move(other));
+}
+Tensor addcmul(Tensor input, Tensor a, Tensor b, const AddcOptions& options) {
+  return scaled("addcmul", kAddcmul, false, options.value, std::move(input), std::move(a), std::move(b));
+}
+Tensor addcmul_(Tensor self, Tensor a, Tensor b, const AddcOptions& options) {
+  return scaled("addcmul_", kAddcmul, true, options.value, std::move(self), std::move(a), std::move(b));
+}
+Tensor addcdiv(Tensor input, Tensor a, Tensor b, const AddcOptions& options) {
+  return scaled("addcdiv", kAddcdiv, false, options.value, std::move(input), std::move(a), std::move(b));
+}
+Tensor addcdiv_(Tensor self, Tensor a, Tensor b, const AddcOptions& options) {
+  return scaled("addcdiv_", kAddcdiv, true, options.value, std::move(self), std::move(a), std::move(b));
+}
+Tensor div(Operand input, Operand other, const DivOptions& options) {
+  return apply("div", division(options), std::move(input), std::move(other));
+}
+Tensor div_(Tensor self, Operand other, const DivOptions& options) {
+  return apply_in_place("div_", division(options), std::move(self), std::move(other));
+}
+Tensor lerp(Tensor input, Tensor end, Operand weight) {
+  return apply("lerp", kLerp, std::move(input), std::move(end), std::move(weight));
+}
+Tensor lerp_(Tensor self, Tensor end, Operand weight) {
+  return apply_in_place("lerp_", kLerp, std::move(self), std::move(end), std::move(weight));
+}
+
+Tensor bitwise_and(Operand input, Operand other) {
+  return apply("bitwise_and", kAnd, std::move(input), std::move(other));
+}
+Tensor operator&=(Tensor self, Operand other) { return apply_in_place("&=", kAnd, std::move(self), std::move(other)); }
+Tensor bitwise_or(Operand input, Operand other) { return apply("bitwise_or", kOr, std::move(input), std::move(other)); }
+Tensor operator|=(Tensor self, Operand other) { return apply_in_place("|=", kOr, std::move(self), std::move(other)); }
+Tensor bitwise_xor(Operand input, Operand other) {
+  return apply("bitwise_xor", kXor, std::move(input), std::move(other));
+}
+Tensor operator^=(Tensor self, Operand other) { return apply_in_place("^=", kXor, std::move(self), std::move(other)); }
+
+Tensor bitwise_not(Tensor input) {
+  const Operand all_bits = array_of("bitwise_not", input).dtype == DType::Bool ? Operand(true) : Operand(-1);
+  return apply("bitwise_not", kXor, std::move(input), all_bits);
+}
 
 Tensor pow(Operand input, Operand exponent) {
   const Function& function = power_function("pow", input, exponent);
@@ -120,12 +227,16 @@ Tensor pow_(Tensor self, Operand exponent) {
   return apply_in_place("pow_", function, std::move(self), std::move(exponent));
 }
 
-Tensor clamp(Tensor input, std::optional<Scalar> min, std::optional<Scalar> max) {
-  return clamped("clamp", std::move(input), min, max, false);
+Tensor clamp(Tensor input, std::optional<Operand> min, std::optional<Operand> max) {
+  return clamped("clamp", std::move(input), std::move(min), std::move(max), false);
 }
-Tensor clamp_(Tensor self, std::optional<Scalar> min, std::optional<Scalar> max) {
-  return clamped("clamp_", std::move(self), min, max, true);
+Tensor clamp_(Tensor self, std::optional<Operand> min, std::optional<Operand> max) {
+  return clamped("clamp_", std::move(self), std::move(min), std::move(max), true);
 }
+Tensor clamp_min(Tensor input, Operand min) { return clamp(std::move(input), std::move(min)); }
+Tensor clamp_min_(Tensor self, Operand min) { return clamp_(std::move(self), std::move(min)); }
+Tensor clamp_max(Tensor input, Operand max) { return clamp(std::move(input), {}, std::move(max)); }
+Tensor clamp_max_(Tensor self, Operand max) { return clamp_(std::move(self), {}, std::move(max)); }
 
 Tensor where(const Tensor& condition, Operand input, Operand other) {
   const DType dtype = array_of("where", condition).dtype;

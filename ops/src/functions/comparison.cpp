@@ -11,6 +11,7 @@
 namespace kiln {
 namespace {
 
+using elementwise::Expr;
 using elementwise::X;
 
 template <class Lambda, class... Operands>
@@ -47,6 +48,9 @@ Tensor logical_and(const Tensor& input, const Tensor& other) {
 Tensor logical_or(const Tensor& input, const Tensor& other) {
   return test("logical_or", [](X a, X b) { return either(a != 0, b != 0); }, input, other);
 }
+Tensor logical_xor(const Tensor& input, const Tensor& other) {
+  return test("logical_xor", [](X a, X b) { return (a != 0) != (b != 0); }, input, other);
+}
 Tensor logical_not(const Tensor& input) {
   return test("logical_not", [](X a) { return a == 0; }, input);
 }
@@ -62,19 +66,30 @@ Tensor isinf(const Tensor& input) {
 Tensor isfinite(const Tensor& input) {
   return test("isfinite", [](X a) { return a - a == 0; }, input);
 }
+
+namespace {
+
+Tensor closeness(const char* op, const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
+  require(options.rtol >= 0 && options.atol >= 0, "{}: rtol and atol cannot be negative, but are {} and {}", op,
+          options.rtol, options.atol);
+  const auto is_close = [](X a, X b, X rtol, X atol) {
+    const Expr error = abs(a - b);
+    return either(a == b, both(error - error == 0, error <= atol + (rtol * abs(b))));
+  };
+  const Tensor close = test(op, is_close, input, other, options.rtol, options.atol);
+  return options.equal_nan ? close | (isnan(input) & isnan(other)) : close;
+}
+
+}  // namespace
 // NOLINTEND(misc-redundant-expression)
 
+Tensor isclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
+  return closeness("isclose", input, other, options);
+}
+
 bool allclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
-  broadcast_shapes("allclose", array_of("allclose", input).shape, array_of("allclose", other).shape);
-  require(options.rtol >= 0 && options.atol >= 0, "allclose: rtol and atol cannot be negative, but are {} and {}",
-          options.rtol, options.atol);
-  const NoGradGuard no_grad;
-  const Tensor a = input.to(DType::Float64);
-  const Tensor b = other.to(DType::Float64);
-  const Tensor error = abs(a - b);
-  Tensor close = logical_or(a == b, logical_and(isfinite(error), error <= options.atol + options.rtol * abs(b)));
-  if (options.equal_nan) close = logical_or(close, logical_and(isnan(a), isnan(b)));
-  return all(close).item<bool>();
+  const auto wide = [](const Tensor& x) { return wrap(array_of("allclose", x)).to(DType::Float64); };
+  return all(closeness("allclose", wide(input), wide(other), options)).item<bool>();
 }
 
 bool equal(const Tensor& input, const Tensor& other) {

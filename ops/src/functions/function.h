@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <limits>
+#include <vector>
 
 #include "elementwise/program.h"
 
@@ -15,7 +16,7 @@
 ///     Tensor softsign(Tensor input) { return apply("softsign", kSoftsign, std::move(input)); }
 namespace kiln::elementwise {
 
-inline constexpr size_t kMostArguments = 3;
+inline constexpr size_t kMostArguments = 4;
 using Numbers = std::array<double, kMostArguments>;
 
 /// A lambda of X parameters, without captures.
@@ -31,6 +32,7 @@ enum class Domain : uint8_t {
   Floating,      ///< Integers and bools become float32.
   FloatingOnly,  ///< They are an error.
   Arithmetic,    ///< Integers stay, and a bool operand is an error.
+  Whole,         ///< Integers and bools only.
   All,
   Predicate,  ///< The same, and the result is bool.
 };
@@ -68,6 +70,11 @@ struct OnOneDnn {
   double high = kLargestTame;
   PostOp post_op = PostOp::InInt8;
 };
+
+template <dnnl_alg_kind_t Algorithm>
+OnOneDnn primitive(const Numbers& /*numbers*/) {
+  return {.algorithm = Algorithm, .post_op = OnOneDnn::PostOp::Never};
+}
 
 struct Definition {
   Formula value;
@@ -115,6 +122,10 @@ class Operands {
   template <class... Each>
   explicit Operands(Each... each) : all_{Operand(std::move(each))...}, count_(sizeof...(Each)) {}
 
+  explicit Operands(std::vector<Tensor> tensors) : count_(tensors.size()) {
+    for (size_t i = 0; i < count_; ++i) all_.at(i) = std::move(tensors[i]);
+  }
+
   static const Tensor& tensor_of(const Operand& operand) { return operand.tensor_; }
   static std::optional<Scalar> number_of(const Operand& operand) { return operand.number_; }
 
@@ -136,5 +147,18 @@ template <class... Each>
 Tensor apply_in_place(const char* op, const Function& function, Tensor self, Each... others) {
   return Operands(std::move(self), std::move(others)...).call(op, function, true);
 }
+
+/// Defines `name` and `name_` in the namespace kiln, for a Function of one tensor.
+#define KILN_UNARY_FUNCTION(name, function)                                                   \
+  Tensor name(Tensor input) { return elementwise::apply(#name, function, std::move(input)); } \
+  Tensor name##_(Tensor self) { return elementwise::apply_in_place(#name "_", function, std::move(self)); }
+/// The same for two operands.
+#define KILN_BINARY_FUNCTION(name, function)                                                    \
+  Tensor name(Operand input, Operand other) {                                                   \
+    return elementwise::apply(#name, function, std::move(input), std::move(other));             \
+  }                                                                                             \
+  Tensor name##_(Tensor self, Operand other) {                                                  \
+    return elementwise::apply_in_place(#name "_", function, std::move(self), std::move(other)); \
+  }
 
 }  // namespace kiln::elementwise

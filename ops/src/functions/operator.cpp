@@ -204,6 +204,8 @@ struct Elementwise final : autograd::Operator {
                                                      : dtype_of(*numbers[i]);
       require(domain != Domain::Arithmetic || dtype != DType::Bool,
               "{}: operand {} is bool; use the logical operators, or convert it with to()", name, i);
+      require(domain != Domain::Whole || !is_floating_point(dtype), "{}: operand {} is {}, not an integer or bool",
+              name, i, dtype);
       DType& own = by_priority[array.defined() ? static_cast<size_t>(array.rank() == 0) : 2];
       own = promote(own, dtype);
     }

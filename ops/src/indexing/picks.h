@@ -11,9 +11,17 @@ namespace kiln {
 /// For reading the whole.
 void for_each_pick(const Array& part, const Array& whole, const Array& choices, int64_t axis,
                    FunctionRef<void(const Run&)> body);
-/// For adding to it: choices may repeat, but no two threads reach the same element.
+/// The places along the axis that one thread may write.
+struct Share {
+  bool has(int64_t place) const { return static_cast<uint64_t>(place - first) < static_cast<uint64_t>(count); }
+
+  int64_t first;
+  int64_t count;
+};
+
+/// For writing to it. Choices may repeat: no two threads reach the same element, and each gets its values in order.
 void for_each_pick_in_turn(const Array& part, const Array& whole, const Array& choices, int64_t axis,
-                           FunctionRef<void(const Run&)> body);
+                           FunctionRef<void(const Run&, Share)> body);
 
 /// As `choices`, a list with one for each position of `part` along `axis`.
 Array choices_along(const Array& part, int64_t axis);

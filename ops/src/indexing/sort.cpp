@@ -1,96 +1,123 @@
+#include <hwy/contrib/sort/vqsort.h>
 #include <kiln/ops/indexing.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "array_math.h"
 #include "dispatch.h"
-#include "parallel.h"
+#include "indexing/ranks.h"
 #include "profile.h"
+#include "runs.h"
+#include "simd.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
 namespace {
 
-/// Ranks each row along the last axis, reading it where it lies. `Key` is double or int64, which hold every other type.
-template <class Key>
-void rank_rows(const Array& rows, const Array& indices, bool largest) {
-  const int64_t last = rows.rank() - 1;
-  const int64_t width = rows.shape[last];
-  const int64_t k = indices.shape[last];
-  const std::byte* in = rows.read_bytes();
-  auto* out = indices.write<int64_t>();
-  struct Item {
-    Key key;
-    int64_t index;
-  };
-  const auto less = [](Key a, Key b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
-  const auto comes_first = [&](const Item& a, const Item& b) {
-    if (less(a.key, b.key)) return !largest;
-    return less(b.key, a.key) ? largest : a.index < b.index;
-  };
-  const auto load = [&](int64_t row, int64_t first, int64_t count, Item* items) {
-    int64_t start = 0;
-    for (int64_t axis = last - 1; axis >= 0; row /= rows.shape[axis--])
-      start += row % rows.shape[axis] * rows.strides[axis];
-    dispatch(rows.dtype, [&]<class T> {
-      const T* values = reinterpret_cast<const T*>(in) + start;
-      for (int64_t i = first; i < first + count; ++i) *items++ = {static_cast<Key>(values[i * rows.strides[last]]), i};
-    });
-  };
-  // A long row comes in pieces, each of which competes with the best so far.
-  const int64_t room = std::min(width, std::max(16 * k, kGrain));
-  parallel_for(indices.numel() / k, kGrain / 8 / width, [&](int64_t begin, int64_t end) {
-    const Buffer memory(static_cast<size_t>(room) * sizeof(Item));
-    auto* items = memory.data<Item>();
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t done = 0, kept = 0; done < width; kept = k) {
-        const int64_t count = std::min(room - kept, width - done);
-        load(row, done, count, items + kept);
-        done += count;
-        if (k < width / 8) {
-          std::partial_sort(items, items + k, items + kept + count, comes_first);
-        } else {
-          std::sort(items, items + count, comes_first);
-        }
-      }
-      for (int64_t i = 0; i < k; ++i) out[(row * k) + i] = items[i].index;
-    }
-  });
+/// An unsigned number that is in the same order as the value.
+template <class T>
+auto key_of(T value) {
+  using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  constexpr Key kSign = Key{1} << ((8 * sizeof(Key)) - 1);
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<Key>(value + 0);  // Adding turns -0 into 0.
+    const Key flipped = kSign | (0 - (bits / kSign));
+    return std::isnan(value) ? ~Key{0} : bits ^ flipped;
+  } else {
+    return static_cast<Key>(static_cast<std::make_signed_t<Key>>(value)) ^ kSign;
+  }
 }
 
-/// All of them, without `k`.
-ValuesAndIndices first_in_order(const char* op, const Tensor& input, std::optional<int64_t> k, int64_t dim,
-                                bool largest) {
-  const Array& array = array_of(op, input);
-  const int64_t axis = wrap_axis(op, dim, array.rank());
-  const int64_t size = array.rank() == 0 ? 1 : array.shape[axis];
-  const int64_t count = k.value_or(size);
-  require(count >= 0 && count <= size, "{}: k must be from 0 to {} for dimension {} of shape {}, but is {}", op, size,
-          dim, array.shape, count);
-  if (array.rank() == 0) return {input.clone(), wrap(filled({}, 0, DType::Int64))};
+// An item is a key above an index, so no two are equal and any sort is stable.
+void set(uint64_t& item, uint64_t key, int64_t index) { item = (key << 32U) | static_cast<uint64_t>(index); }
+void set(hwy::uint128_t& item, uint64_t key, int64_t index) { item = {.lo = static_cast<uint64_t>(index), .hi = key}; }
+int64_t index_in(uint64_t item) { return static_cast<uint32_t>(item); }
+int64_t index_in(const hwy::uint128_t& item) { return static_cast<int64_t>(item.lo); }
 
-  const int64_t last = array.rank() - 1;
-  const bool is_floating = is_floating_point(array.dtype);
-  const Array rows = array.transpose(axis, last);
-  const Array ranks = Array::empty(join(rows.shape.slice(0, last), {count}), DType::Int64);
-  if (ranks.numel() > 0) {
-    array.materialize();
-    const profile::Span span({op, "forward", "rows"}, array.shape);
-    (is_floating ? rank_rows<double> : rank_rows<int64_t>)(rows, ranks, largest);
-  }
-  const Tensor indices = wrap(to_contiguous(ranks.transpose(axis, last)));
-  return {gather(input, axis, indices), indices};
+template <class T, class Item>
+void rank_lines(const Array& x, int64_t axis, const Ranks& ranks, const Array& indices) {
+  const int64_t size = x.shape[axis];
+  const int64_t wanted = ranks.end;
+  const T* in = x.read<T>();
+  auto* out = indices.write<int64_t>();
+  // Of a long line it keeps only the items that may still be wanted, and thins them out when the room is full.
+  const int64_t room = std::min(size, (4 * wanted) + 128);
+  const auto select = [](Item* items, int64_t count, int64_t rank) {
+    hwy::VQSelect(items, count, rank, hwy::SortAscending());
+  };
+  const auto rank_line = [&, stride = x.strides[axis]](const T* line, Item* items) {
+    using Key = decltype(key_of(T()));
+    const Key flip = ranks.descending ? ~Key{0} : 0;
+    int64_t count = room;
+    for (int64_t i = 0; i < room; ++i) set(items[i], key_of(line[i * stride]) ^ flip, i);
+    for (int64_t i = room; i < size;) {
+      select(items, count, wanted - 1);
+      const Key worst = key_of(line[index_in(items[wanted - 1]) * stride]) ^ flip;
+      for (count = wanted; i < size && count < room; ++i) {
+        if (const Key key = key_of(line[i * stride]) ^ flip; key < worst) set(items[count++], key, i);
+      }
+    }
+    if (wanted < count) select(items, count, wanted - 1);
+    if (wanted == count || ranks.first < wanted - 1) hwy::VQSort(items, wanted, hwy::SortAscending());
+  };
+  const Array out_fronts = indices.slice(axis, 0, 1);
+  const Array fronts = x.slice(axis, 0, 1);
+  const auto rank_run = [&](const Run& run) {
+    const Buffer memory(static_cast<size_t>(room) * sizeof(Item));
+    auto* items = memory.data<Item>();
+    for (int64_t j = 0; j < run.length; ++j) {
+      rank_line(in + run.start[1] + (j * run.step[1]), items);
+      int64_t* to = out + run.start[0] + (j * run.step[0]);
+      for (int64_t i = ranks.first; i < wanted; ++i, to += indices.strides[axis]) *to = index_in(items[i]);
+    }
+  };
+  follow_onednn_isa();
+  for_each_run(std::array{&out_fronts, &fronts}, rank_run, 4 * size);
+}
+
+int64_t size_along(const char* op, const Tensor& input, int64_t dim) {
+  const Shape& shape = array_of(op, input).shape;
+  const int64_t axis = wrap_axis(op, dim, shape.size());
+  return shape.empty() ? 1 : shape[axis];
 }
 
 }  // namespace
 
+Tensor ranked(const char* op, const Tensor& input, int64_t dim, const Ranks& ranks) {
+  const Array& x = array_of(op, input);
+  const int64_t axis = wrap_axis(op, dim, x.rank());
+  if (x.rank() == 0) return wrap(filled({}, 0, DType::Int64));
+  Shape shape = x.shape;
+  shape[axis] = ranks.end - ranks.first;
+  const Array indices = Array::empty(shape, DType::Int64);
+  if (indices.numel() == 0) return wrap(indices);
+  x.materialize();
+  const profile::Span span({op, "forward", "rows"}, x.shape);
+  dispatch(x.dtype, [&]<class T> {
+    const bool is_narrow = sizeof(T) <= 4 && x.shape[axis] <= UINT32_MAX;
+    (is_narrow ? rank_lines<T, uint64_t> : rank_lines<T, hwy::uint128_t>)(x, axis, ranks, indices);
+  });
+  return wrap(indices);
+}
+
 ValuesAndIndices topk(const Tensor& input, int64_t k, const TopkOptions& options) {
-  return first_in_order("topk", input, k, options.dim, options.largest);
+  const int64_t size = size_along("topk", input, options.dim);
+  require(k >= 0 && k <= size, "topk: k must be from 0 to {} for dimension {} of shape {}, but is {}", size,
+          options.dim, input.shape(), k);
+  const Tensor indices = ranked("topk", input, options.dim, {.end = k, .descending = options.largest});
+  return {gather(input, options.dim, indices), indices};
+}
+
+Tensor argsort(const Tensor& input, const SortOptions& options) {
+  return ranked("sort", input, options.dim,
+                {.end = size_along("sort", input, options.dim), .descending = options.descending});
 }
 
 ValuesAndIndices sort(const Tensor& input, const SortOptions& options) {
-  return first_in_order("sort", input, {}, options.dim, options.descending);
+  const Tensor indices = argsort(input, options);
+  return {gather(input, options.dim, indices), indices};
 }
 
 }  // namespace kiln

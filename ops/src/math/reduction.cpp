@@ -1,13 +1,18 @@
-#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/creation.h>
+#include <kiln/ops/join.h>
+#include <kiln/ops/math.h>
 #include <kiln/ops/reduction.h>
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "array_math.h"
-#include "dispatch.h"
-#include "elementwise/program.h"
+#include "elementwise/reduce.h"
+#include "functions/sum_of.h"
 #include "kernels/arguments.h"
+#include "math/plan.h"
+#include "math/promotion.h"
 #include "math/vector_math.h"
 #include "operator.h"
 #include "parallel.h"
@@ -16,44 +21,23 @@ namespace kiln {
 namespace {
 
 using namespace autograd;
+using elementwise::compiled;
+using elementwise::Op;
+using elementwise::reduce;
 using elementwise::X;
 
-/// The checked dimensions of one reduction.
-struct Plan {
-  const char* op;
-  Shape before;
-  Shape kept;   ///< With 1 for each reduced axis.
-  Shape after;  ///< Without those, unless keepdim.
-  Shape order;  ///< The axes that stay, then the reduced ones.
-  int64_t count = 1;
-
-  Plan(const char* name, const Tensor& input, const Shape& dims, bool keepdim)
-      : op(name), before(array_of(name, input).shape), kept(before) {
-    std::array<bool, Shape::kMaxRank> is_reduced{};
-    is_reduced.fill(dims.empty());
-    for (const int64_t dim : dims) {
-      const bool again = std::exchange(is_reduced[wrap_axis(op, dim, before.size())], true);
-      require(!again, "{}: {} names a dimension twice", op, dims);
-    }
-    Shape reduced;
-    for (int64_t axis = 0; axis < before.size(); ++axis) {
-      (is_reduced[axis] ? reduced : order).push_back(axis);
-      if (is_reduced[axis]) count *= std::exchange(kept[axis], 1);
-      if (keepdim || !is_reduced[axis]) after.push_back(kept[axis]);
-    }
-    order = join(order, reduced);
-  }
-};
-
-/// The sum, divided by `divisor`.
+/// The sum in `dtype`, divided by `divisor`.
 struct Total final : Operator {
-  Total(const Plan& its_plan, int64_t its_divisor) : Operator(its_plan.op), plan(its_plan), divisor(its_divisor) {}
+  Total(const Plan& its_plan, DType type, int64_t its_divisor)
+      : Operator(its_plan.op), plan(its_plan), dtype(type), divisor(its_divisor) {}
 
   Array forward(Forward& call) override {
     const Array& x = call.input(0);
-    Array sums = to_dtype(sum_to(x, plan.kept), is_floating_point(x.dtype) ? x.dtype : DType::Int64);
+    const bool converts = x.dtype != dtype || !is_floating_point(dtype);
+    Array sums =
+        to_dtype(converts ? reduce(Op::Add, elementwise::sum_dtype(dtype), plan.kept, x) : sum_to(x, plan.kept), dtype);
     if (sums.storage == x.storage) sums = clone(sums);
-    if (divisor != 1) elementwise::compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(divisor)});
+    if (divisor != 1) compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(divisor)});
     return sums.reshape(plan.after);
   }
 
@@ -63,86 +47,58 @@ struct Total final : Operator {
   }
 
   Plan plan;
+  DType dtype;
   int64_t divisor;
 };
 
-Tensor total(const Plan& plan, const Tensor& input, int64_t divisor) { return call(Total(plan, divisor), input); }
-
-/// One result from each span of the values that are reduced together.
-template <class T, class Function>
-Array reduce_rows(const Plan& plan, const Array& array, const Function& function) {
-  using Out = std::invoke_result_t<Function, std::span<const T>>;
-  const Array rows = to_contiguous(array.permute(plan.order));
-  Array result = Array::empty(plan.after, dtype_of<Out>());
-  const T* in = rows.read<T>();
-  Out* out = result.write<Out>();
-  parallel_for(result.numel(), kGrain / std::max<int64_t>(plan.count, 1), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      out[row] = function(std::span(in + (row * plan.count), static_cast<size_t>(plan.count)));
-    }
-  });
-  return result;
+Tensor total(const Plan& plan, const Tensor& input, int64_t divisor, std::optional<DType> dtype = {}) {
+  if (dtype == DType::Bool) return total(plan, input != 0, divisor) != 0;
+  return call(Total(plan, total_dtype(input.dtype(), dtype), divisor), input);
 }
 
-enum class Extreme : uint8_t { Largest, Smallest };
-
-template <class T>
-int64_t find_extreme(std::span<const T> row, Extreme extreme) {
-  int64_t best = 0;
-  for (int64_t i = 0; i < std::ssize(row); ++i) {
-    if (std::isnan(row[i])) return i;
-    if (extreme == Extreme::Largest ? row[i] > row[best] : row[i] < row[best]) best = i;
-  }
-  return best;
-}
-
-void require_elements(const Plan& plan) {
-  require(plan.count > 0, "{}: there are no elements to choose from in the reduced dimensions of shape {}", plan.op,
-          plan.before);
-}
-
-struct ExtremeValue final : Operator {
-  ExtremeValue(const Plan& its_plan, Extreme which) : Operator(its_plan.op), plan(its_plan), extreme(which) {}
+struct Product final : Operator {
+  Product(const Plan& its_plan, DType type) : Operator(its_plan.op), plan(its_plan), dtype(type) {}
 
   Array forward(Forward& call) override {
-    Array y = dispatch(call.input(0).dtype, [&]<class T> {
-      return reduce_rows<T>(plan, call.input(0),
-                            [&](std::span<const T> row) -> T { return row[find_extreme(row, extreme)]; });
-    });
+    Array y = reduce(Op::Mul, dtype, plan.kept, call.input(0)).reshape(plan.after);
     call.save_input(0, call.input(0));
     call.save_result(0, y);
     return y;
   }
 
   void vjp(Backward& pass) const override {
-    const Tensor chosen = wrap(pass.input(0)) == wrap(pass.result().reshape(plan.kept));
-    const Tensor ties = wrap(sum_to(array_of(name, chosen), plan.kept));
-    pass.set(0, pass.tracked_grad().reshape(plan.kept) / ties * chosen);
+    const Tensor x = pass.tracked_input(0).to(dtype);
+    const Tensor dy = pass.tracked_grad().reshape(plan.kept);
+    if (all(x).item<bool>()) return pass.set(0, dy * pass.tracked_result().reshape(plan.kept) / x);
+    // With a zero there is no dividing. The other factors are those before each one and those after it.
+    const Tensor ordered = x.permute(plan.order);
+    const Tensor rows = ordered.reshape({plan.kept.numel(), plan.count});
+    const auto before = [](const Tensor& factors) {
+      return cumprod(cat({ones_like(factors.slice(1, 0, 1)), factors.slice(1, 0, -1)}, 1), 1);
+    };
+    Shape back = plan.order;
+    for (int64_t i = 0; i < back.size(); ++i) back[plan.order[i]] = i;
+    pass.set(0, dy * (before(rows) * flip(before(flip(rows, 1)), 1)).reshape(ordered.shape()).permute(back));
   }
 
   Plan plan;
-  Extreme extreme;
+  DType dtype;
 };
 
-Tensor extreme_value(const Plan& plan, const Tensor& input, Extreme extreme) {
-  require_elements(plan);
-  return call(ExtremeValue(plan, extreme), input);
-}
+constinit const elementwise::Function kShiftedExp{{[](X x, X shift) { return exp(x - shift); }}};
+constinit const elementwise::Function kMagnitude{{[](X x) { return abs(x); }}};
+// With the gradient 0 at 0, where it may be infinite.
+constinit const elementwise::Function kPowerOfMagnitude{
+    {[](X x, X p) { return where(x == 0, pow(0, p), pow(abs(x), p)); }}};
 
-Tensor extreme_index(const char* op, const Tensor& input, std::optional<int64_t> dim, bool keepdim, Extreme extreme) {
-  const Plan plan(op, input, dim ? Shape{*dim} : Shape(), keepdim);
-  require_elements(plan);
-  const Array& array = array_of(op, input);
-  return wrap(dispatch(array.dtype, [&]<class T> {
-    return reduce_rows<T>(plan, array, [&](std::span<const T> row) { return find_extreme(row, extreme); });
-  }));
-}
-
-/// Whether any of the values, read as a bool, is `wanted`.
-Tensor holds(const Plan& plan, const Tensor& input, bool wanted) {
-  return wrap(reduce_rows<bool>(plan, to_dtype(array_of(plan.op, input), DType::Bool), [&](std::span<const bool> row) {
-    return std::ranges::find(row, wanted) != row.end();
-  }));
+/// Combines the truth of the values: with Max whether any holds, with Min whether all do, and with Add how many.
+Tensor truths(const Plan& plan, const Tensor& input, Op op) {
+  const Array& x = array_of(plan.op, input);
+  const DType dtype = op == Op::Add ? DType::Int64 : DType::Bool;
+  if (plan.count == 0) return wrap(filled(plan.after, op == Op::Min ? 1 : 0, dtype));
+  const std::array<elementwise::Argument, 1> values{x};
+  return wrap(reduce({op, DType::Bool, dtype, x.shape}, plan.kept, compiled([](X a) { return a; }), values)
+                  .reshape(plan.after));
 }
 
 /// A power of values that are not negative, with the gradient 0 at 0, where it would be infinite.
@@ -160,15 +116,33 @@ struct Squares final : Operator {
   Array forward(Forward& call) override {
     if (call.input(0).dtype != DType::Float32) return {};
     call.save_input(0, call.input(0));
-    return reduce_rows<float>(plan, call.input(0), [&](std::span<const float> row) {
-      const double centre = centre_of(row);
-      double total = 0;
-      const float* values = row.data();
-      const int64_t count = std::ssize(row);
-#pragma omp simd reduction(+ : total)
-      for (int64_t i = 0; i < count; ++i) total += (values[i] - centre) * (values[i] - centre);
-      return total;
+    const Array& x = call.input(0);
+    const bool has_rows = x.permute(plan.order).is_contiguous() && (plan.count < x.numel() || plan.count <= kGrain);
+    return has_rows ? of_rows(x) : of_any_layout(x);
+  }
+
+  Array of_rows(const Array& x) const {
+    Array result = Array::empty(plan.after, DType::Float64);
+    const auto* in = x.read<float>();
+    auto* out = result.write<double>();
+    const int64_t count = plan.count;
+    parallel_for(result.numel(), kGrain / std::max<int64_t>(count, 1), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        const float* values = in + (row * count);
+        const auto [mean, variance] = count > 0 ? vector_moments(values, count) : MeanAndVariance();
+        out[row] = (variance + (is_centred ? 0 : mean * mean)) * static_cast<double>(count);
+        // An infinity has made the moments NaN, where the plain sum of squares is infinite.
+        if (std::isnan(out[row]) && !is_centred) out[row] = std::inner_product(values, values + count, values, 0.0);
+      }
     });
+    return result;
+  }
+
+  Array of_any_layout(const Array& x) const {
+    const Array centres = centres_of(x);
+    const std::array<elementwise::Argument, 2> inputs{x, centres};
+    const auto& square = compiled([](X value, X centre) { return (value - centre) * (value - centre); });
+    return reduce({Op::Add, DType::Float64, DType::Float64, x.shape}, plan.kept, square, inputs).reshape(plan.after);
   }
 
   Tensor composite(const Tensors& x) const override {
@@ -183,20 +157,21 @@ struct Squares final : Operator {
 
   void backward(Backward& pass) const override {
     const Array& x = pass.input(0);
-    const Array centres = reduce_rows<float>(plan, x, [&](auto row) { return centre_of(row); }).reshape(plan.kept);
+    const Array centres = centres_of(x);
     const Array dy = pass.grad().reshape(plan.kept);
     const Array dx = Array::like(x);
     const std::array<elementwise::Argument, 3> inputs{x, centres, dy};
-    elementwise::compiled([](X value, X centre, X g) {
-      return 2 * (value - centre) * g;
-    }).run(DType::Float64, dx, inputs);
+    compiled([](X value, X centre, X g) { return 2 * (value - centre) * g; }).run(DType::Float64, dx, inputs);
     pass.set(0, dx);
   }
 
   void vjp(Backward& pass) const override { pass.differentiate(*this); }
 
-  double centre_of(std::span<const float> row) const {
-    return is_centred && !row.empty() ? vector_moments(row.data(), std::ssize(row)).mean : 0;
+  Array centres_of(const Array& x) const {
+    if (!is_centred) return filled({}, 0, DType::Float64);
+    Array sums = reduce(Op::Add, DType::Float64, plan.kept, x);
+    compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(plan.count)});
+    return sums;
   }
 
   Plan plan;
@@ -212,29 +187,38 @@ Tensor variance(const char* op, const Tensor& input, const IntOrList& dim, const
 }  // namespace
 
 Tensor sum(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return total(Plan("sum", input, dim, options.keepdim), input, 1);
+  return total(Plan("sum", input, dim, options.keepdim), input, 1, options.dtype);
 }
 
 Tensor mean(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  require_floating("mean", array_of("mean", input));
   const Plan plan("mean", input, dim, options.keepdim);
-  return total(plan, input, plan.count);
+  require_floating("mean", {.dtype = options.dtype.value_or(input.dtype())});
+  return total(plan, input, plan.count, options.dtype);
 }
 
-Tensor amax(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return extreme_value(Plan("amax", input, dim, options.keepdim), input, Extreme::Largest);
+Tensor prod(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
+  const Plan plan("prod", input, dim, options.keepdim);
+  return call(Product(plan, total_dtype(input.dtype(), options.dtype)), input);
 }
 
-Tensor amin(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return extreme_value(Plan("amin", input, dim, options.keepdim), input, Extreme::Smallest);
+Tensor logsumexp(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
+  const Plan plan("logsumexp", input, dim, options);
+  const DType dtype = promote(input.dtype(), DType::Float32);
+  const Tensor largest = wrap(reduce(Op::Max, dtype, plan.kept, array_of(plan.op, input)));
+  const Tensor shift = where(isfinite(largest), largest, 0);
+  return (log(sum_of(plan.op, kShiftedExp, dtype, {input, shift}, plan.kept)) + shift).reshape(plan.after);
 }
 
-Tensor argmax(const Tensor& input, std::optional<int64_t> dim, const ReduceOptions& options) {
-  return extreme_index("argmax", input, dim, options.keepdim, Extreme::Largest);
+Tensor count_nonzero(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
+  return truths(Plan("count_nonzero", input, dim, options), input, Op::Add);
 }
 
-Tensor argmin(const Tensor& input, std::optional<int64_t> dim, const ReduceOptions& options) {
-  return extreme_index("argmin", input, dim, options.keepdim, Extreme::Smallest);
+Tensor any(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
+  return truths(Plan("any", input, dim, options), input, Op::Max);
+}
+
+Tensor all(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
+  return truths(Plan("all", input, dim, options), input, Op::Min);
 }
 
 Tensor var(const Tensor& input, const IntOrList& dim, const VarOptions& options) {
@@ -245,24 +229,32 @@ Tensor std(const Tensor& input, const IntOrList& dim, const VarOptions& options)
   return flat_at_zero_pow(variance("std", input, dim, options), 0.5).to(input.dtype());
 }
 
+VarAndMean var_mean(const Tensor& input, const IntOrList& dim, const VarOptions& options) {
+  return {var(input, dim, options), mean(input, dim, {options.keepdim})};
+}
+
+StdAndMean std_mean(const Tensor& input, const IntOrList& dim, const VarOptions& options) {
+  return {kiln::std(input, dim, options), mean(input, dim, {options.keepdim})};
+}
+
 Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOptions& options) {
   require_floating("norm", array_of("norm", input));
   const Plan plan("norm", input, dim, options.keepdim);
-  if (std::isinf(p)) return extreme_value(plan, abs(input), p > 0 ? Extreme::Largest : Extreme::Smallest);
-  if (p == 0) return total(plan, (input != 0).to(input.dtype()), 1);
-  if (p == 1) return total(plan, abs(input), 1);
+  const DType dtype = total_dtype(input.dtype(), options.dtype);
+  require_floating("norm", {.dtype = dtype});
+  if (std::isinf(p)) {
+    require(plan.count > 0, "norm: there are no elements to choose from in the reduced dimensions of shape {}",
+            plan.before);
+    return (p > 0 ? amax : amin)(abs(input), dim, {options.keepdim}).to(dtype);
+  }
+  if (p == 0) return count_nonzero(input, dim, {options.keepdim}).to(dtype);
+  if (p == 1) return sum_of(plan.op, kMagnitude, dtype, {input}, plan.kept).reshape(plan.after);
   // The powers may leave float32's range where the norm does not.
   const Tensor sums =
-      p == 2 ? call(Squares(plan, false), input) : total(plan, flat_at_zero_pow(abs(input.to(DType::Float64)), p), 1);
-  return flat_at_zero_pow(sums, 1 / p).to(input.dtype());
-}
-
-Tensor any(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return holds(Plan("any", input, dim, options.keepdim), input, true);
-}
-
-Tensor all(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return logical_not(holds(Plan("all", input, dim, options.keepdim), input, false));
+      p == 2 ? call(Squares(plan, false), input)
+             : sum_of(plan.op, kPowerOfMagnitude, DType::Float64, {input, full({}, p, {DType::Float64})}, plan.kept)
+                   .reshape(plan.after);
+  return flat_at_zero_pow(sums, 1 / p).to(dtype);
 }
 
 }  // namespace kiln

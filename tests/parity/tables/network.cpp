@@ -78,10 +78,6 @@ Operator unary(Tensor (*function)(Tensor, const Options&)) {
   return [=](Call& c) { return function(c.input(), options<Options>(c)); };
 }
 
-Operator binary(Tensor (*function)(Operand, Operand)) {
-  return [=](Call& c) { return function(c.input(), c.tensor("other")); };
-}
-
 template <class Options>
 Operator convolution(Tensor (*function)(Tensor, const Tensor&, const Tensor&, const Options&)) {
   return [=](Call& c) { return function(c.input(), c.tensor("weight"), c.optional("bias"), options<Options>(c)); };
@@ -96,10 +92,6 @@ Operator adaptive_pooling(Tensor (*function)(Tensor, const IntOrList&)) {
   return [=](Call& c) { return function(c.input(), c.get<IntOrList>("output_size")); };
 }
 
-Operator reduction(Tensor (*function)(const Tensor&, const IntOrList&, const ReduceOptions&)) {
-  return [=](Call& c) { return function(c.input(), c.get("dim", IntOrList()), options<ReduceOptions>(c)); };
-}
-
 template <class Options>
 Operator loss(Tensor (*function)(const Tensor&, const Tensor&, const Options&)) {
   return [=](Call& c) { return function(c.input(), c.tensor("target"), options<Options>(c)); };
@@ -107,10 +99,6 @@ Operator loss(Tensor (*function)(const Tensor&, const Tensor&, const Options&)) 
 
 Operator with_integer(Tensor (*function)(Tensor, int64_t), const char* name) {
   return [=](Call& c) { return function(c.input(), c.get<int64_t>(name)); };
-}
-
-Operator indexed(Tensor (*function)(const Tensor&, int64_t, const Tensor&)) {
-  return [=](Call& c) { return function(c.input(), c.get<int64_t>("dim"), c.tensor("index")); };
 }
 
 // A module's case holds its parameters as arguments, under their names.
@@ -177,9 +165,6 @@ const Table kTable{
     {"adaptive_avg_pool1d", adaptive_pooling(adaptive_avg_pool1d)},
     {"adaptive_avg_pool2d", adaptive_pooling(adaptive_avg_pool2d)},
     {"adaptive_avg_pool3d", adaptive_pooling(adaptive_avg_pool3d)},
-    {"add", binary(add)},
-    {"amax", reduction(amax)},
-    {"amin", reduction(amin)},
     {"avg_pool1d", pooling(avg_pool1d)},
     {"avg_pool2d", pooling(avg_pool2d)},
     {"avg_pool3d", pooling(avg_pool3d)},
@@ -198,12 +183,9 @@ const Table kTable{
     {"conv_transpose2d", convolution(conv_transpose2d)},
     {"conv_transpose3d", convolution(conv_transpose3d)},
     {"cross_entropy", loss(cross_entropy)},
-    {"div", binary(div)},
     {"elu", unary(elu)},
     {"embedding", [](Call& c) { return embedding(c.input(), c.tensor("weight"), options<EmbeddingOptions>(c)); }},
-    {"exp", unary(exp)},
     {"flip", [](Call& c) { return flip(c.input(), c.get<IntOrList>("dims")); }},
-    {"gather", indexed(gather)},
     {"gelu", unary(gelu)},
     {"group_norm",
      [](Call& c) {
@@ -214,7 +196,6 @@ const Table kTable{
     {"hardswish", unary(hardswish)},
     {"hardtanh", unary(hardtanh)},
     {"huber_loss", loss(huber_loss)},
-    {"index_select", indexed(index_select)},
     {"interpolate", [](Call& c) { return interpolate(c.input(), options<InterpolateOptions>(c)); }},
     {"kl_div", loss(kl_div)},
     {"l1_loss", loss(l1_loss)},
@@ -230,15 +211,12 @@ const Table kTable{
        return local_response_norm(c.input(), c.get<int64_t>("size"), options<LocalResponseNormOptions>(c));
      }},
     {"log_softmax", with_integer(log_softmax, "dim")},
-    {"masked_fill", [](Call& c) { return masked_fill(c.input(), c.tensor("mask"), c.get<double>("value")); }},
     {"matmul", [](Call& c) { return matmul(c.input(), c.tensor("other")); }},
     {"max_pool1d", pooling(max_pool1d)},
     {"max_pool2d", pooling(max_pool2d)},
     {"max_pool3d", pooling(max_pool3d)},
-    {"mean", reduction(mean)},
     {"mish", unary(mish)},
     {"mse_loss", loss(mse_loss)},
-    {"mul", binary(mul)},
     {"nll_loss", loss(nll_loss)},
     {"pad", [](Call& c) { return pad(c.input(), c.get<IntOrList>("pad"), options<PadOptions>(c)); }},
     {"prelu", [](Call& c) { return prelu(c.input(), c.tensor("weight")); }},
@@ -255,8 +233,6 @@ const Table kTable{
     {"softmax", with_integer(softmax, "dim")},
     {"softplus", unary(softplus)},
     {"sort", [](Call& c) { return sort(c.input(), options<SortOptions>(c)).values; }},
-    {"sub", binary(sub)},
-    {"sum", reduction(sum)},
     {"tanh", unary(tanh)},
     {"topk", [](Call& c) { return topk(c.input(), c.get<int64_t>("k"), options<TopkOptions>(c)).values; }},
     {"tril", with_integer(tril, "diagonal")},

@@ -38,6 +38,12 @@ Tensor sigmoid(Tensor input);
 Tensor tanh(Tensor input);
 Tensor hardswish(Tensor input);
 Tensor hardsigmoid(Tensor input);
+Tensor logsigmoid(Tensor input);
+Tensor selu(Tensor input);
+Tensor celu(Tensor input, const EluOptions& options = {});
+Tensor softsign(Tensor input);
+/// The first half along `dim`, times the sigmoid of the second.
+Tensor glu(const Tensor& input, int64_t dim = -1);
 
 Tensor relu_(Tensor self);
 Tensor relu6_(Tensor self);
@@ -50,5 +56,7 @@ Tensor sigmoid_(Tensor self);
 Tensor tanh_(Tensor self);
 Tensor hardswish_(Tensor self);
 Tensor hardsigmoid_(Tensor self);
+Tensor selu_(Tensor self);
+Tensor celu_(Tensor self, const EluOptions& options = {});
 
 }  // namespace kiln

@@ -2,6 +2,9 @@
 
 #include <kiln/tensor.h>
 
+// The standard library's pow(0.99, 3) must be there, or that call would make a tensor.
+#include <cmath>
+#include <cstdlib>
 #include <optional>
 #include <utility>
 
@@ -35,6 +38,19 @@ Tensor sub(Operand input, Operand other);
 Tensor mul(Operand input, Operand other);
 /// Integers give float32.
 Tensor div(Operand input, Operand other);
+Tensor add(Operand input, Operand other, const AlphaOptions& options);
+Tensor sub(Operand input, Operand other, const AlphaOptions& options);
+/// With a rounding mode, integers stay integers. Dividing those by zero throws.
+Tensor div(Operand input, Operand other, const DivOptions& options);
+Tensor floor_divide(Operand input, Operand other);
+/// With the sign of `other`, like Python's %.
+Tensor remainder(Operand input, Operand other);
+/// With the sign of `input`, like C's.
+Tensor fmod(Operand input, Operand other);
+/// input + value * a * b, and input + value * a / b.
+Tensor addcmul(Tensor input, Tensor a, Tensor b, const AddcOptions& options = {});
+Tensor addcdiv(Tensor input, Tensor a, Tensor b, const AddcOptions& options = {});
+Tensor lerp(Tensor input, Tensor end, Operand weight);
 Tensor pow(Operand input, Operand exponent);
 Tensor maximum(Operand input, Operand other);
 Tensor minimum(Operand input, Operand other);
@@ -45,7 +61,9 @@ Tensor exp(Tensor input);
 Tensor log(Tensor input);
 Tensor sqrt(Tensor input);
 /// Either bound may be left out, as in `clamp(x, {}, 1)`.
-Tensor clamp(Tensor input, std::optional<Scalar> min, std::optional<Scalar> max = {});
+Tensor clamp(Tensor input, std::optional<Operand> min, std::optional<Operand> max = {});
+Tensor clamp_min(Tensor input, Operand min);
+Tensor clamp_max(Tensor input, Operand max);
 /// `input` where the bool tensor `condition` holds, and `other` elsewhere.
 Tensor where(const Tensor& condition, Operand input, Operand other);
 
@@ -59,7 +77,24 @@ Tensor abs_(Tensor self);
 Tensor exp_(Tensor self);
 Tensor log_(Tensor self);
 Tensor sqrt_(Tensor self);
-Tensor clamp_(Tensor self, std::optional<Scalar> min, std::optional<Scalar> max = {});
+Tensor clamp_(Tensor self, std::optional<Operand> min, std::optional<Operand> max = {});
+Tensor clamp_min_(Tensor self, Operand min);
+Tensor clamp_max_(Tensor self, Operand max);
+Tensor add_(Tensor self, Operand other, const AlphaOptions& options);
+Tensor sub_(Tensor self, Operand other, const AlphaOptions& options);
+Tensor div_(Tensor self, Operand other, const DivOptions& options);
+Tensor floor_divide_(Tensor self, Operand other);
+Tensor remainder_(Tensor self, Operand other);
+Tensor fmod_(Tensor self, Operand other);
+Tensor addcmul_(Tensor self, Tensor a, Tensor b, const AddcOptions& options = {});
+Tensor addcdiv_(Tensor self, Tensor a, Tensor b, const AddcOptions& options = {});
+Tensor lerp_(Tensor self, Tensor end, Operand weight);
+
+// Of integers and bools.
+Tensor bitwise_and(Operand input, Operand other);
+Tensor bitwise_or(Operand input, Operand other);
+Tensor bitwise_xor(Operand input, Operand other);
+Tensor bitwise_not(Tensor input);
 
 // These give bool tensors.
 Tensor eq(Operand input, Operand other);
@@ -70,18 +105,15 @@ Tensor gt(Operand input, Operand other);
 Tensor ge(Operand input, Operand other);
 Tensor logical_and(const Tensor& input, const Tensor& other);
 Tensor logical_or(const Tensor& input, const Tensor& other);
+Tensor logical_xor(const Tensor& input, const Tensor& other);
 Tensor logical_not(const Tensor& input);
 Tensor isnan(const Tensor& input);
 Tensor isinf(const Tensor& input);
 Tensor isfinite(const Tensor& input);
+/// Where |input - other| <= atol + rtol * |other|.
+Tensor isclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options = {});
 
-struct AllcloseOptions {
-  double rtol = 1e-5;
-  double atol = 1e-8;
-  bool equal_nan = false;
-};
-
-/// Whether |input - other| <= atol + rtol * |other| everywhere.
+/// Whether that holds everywhere.
 bool allclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options = {});
 /// Whether the shapes and all values are the same.
 bool equal(const Tensor& input, const Tensor& other);
@@ -91,12 +123,21 @@ inline Tensor operator+(Operand a, Operand b) { return add(std::move(a), std::mo
 inline Tensor operator-(Operand a, Operand b) { return sub(std::move(a), std::move(b)); }
 inline Tensor operator*(Operand a, Operand b) { return mul(std::move(a), std::move(b)); }
 inline Tensor operator/(Operand a, Operand b) { return div(std::move(a), std::move(b)); }
+inline Tensor operator%(Operand a, Operand b) { return remainder(std::move(a), std::move(b)); }
+inline Tensor operator&(Operand a, Operand b) { return bitwise_and(std::move(a), std::move(b)); }
+inline Tensor operator|(Operand a, Operand b) { return bitwise_or(std::move(a), std::move(b)); }
+inline Tensor operator^(Operand a, Operand b) { return bitwise_xor(std::move(a), std::move(b)); }
+inline Tensor operator~(Tensor input) { return bitwise_not(std::move(input)); }
 
 // In place, as in PyTorch. The left side may be a temporary view: `w[0] += 1`.
 inline Tensor operator+=(Tensor self, Operand other) { return add_(std::move(self), std::move(other)); }
 inline Tensor operator-=(Tensor self, Operand other) { return sub_(std::move(self), std::move(other)); }
 inline Tensor operator*=(Tensor self, Operand other) { return mul_(std::move(self), std::move(other)); }
 inline Tensor operator/=(Tensor self, Operand other) { return div_(std::move(self), std::move(other)); }
+inline Tensor operator%=(Tensor self, Operand other) { return remainder_(std::move(self), std::move(other)); }
+Tensor operator&=(Tensor self, Operand other);
+Tensor operator|=(Tensor self, Operand other);
+Tensor operator^=(Tensor self, Operand other);
 
 inline Tensor operator==(Operand a, Operand b) { return eq(std::move(a), std::move(b)); }
 inline Tensor operator!=(Operand a, Operand b) { return ne(std::move(a), std::move(b)); }

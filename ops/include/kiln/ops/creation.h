@@ -1,6 +1,6 @@
 #pragma once
 
-#include <kiln/tensor.h>
+#include <kiln/ops/arithmetic.h>
 
 #include <initializer_list>
 #include <memory>
@@ -10,12 +10,6 @@
 
 /// New tensors. Random ones draw from `default_generator()`.
 namespace kiln {
-
-struct TensorOptions {
-  /// If empty: the type of the given values or tensor, else float32.
-  std::optional<DType> dtype;
-  bool requires_grad = false;
-};
 
 /// Uninitialized.
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
@@ -35,6 +29,12 @@ Tensor full_like(const Tensor& input, Scalar value, const TensorOptions& options
 Tensor rand_like(const Tensor& input, const TensorOptions& options = {});
 Tensor randn_like(const Tensor& input, const TensorOptions& options = {});
 
+// With the type of another tensor.
+Tensor new_empty(const Tensor& input, const Shape& shape, const TensorOptions& options = {});
+Tensor new_zeros(const Tensor& input, const Shape& shape, const TensorOptions& options = {});
+Tensor new_ones(const Tensor& input, const Shape& shape, const TensorOptions& options = {});
+Tensor new_full(const Tensor& input, const Shape& shape, Scalar value, const TensorOptions& options = {});
+
 /// Integers from `low` up to, not including, `high`. These three give int64.
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options = {});
 Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options = {});
@@ -46,11 +46,24 @@ Tensor arange(Scalar start, Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options = {});
 /// `steps` values, `end` included.
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options = {});
+/// `base` to the power of each of those.
+Tensor logspace(double start, double end, int64_t steps, double base = 10, const TensorOptions& options = {});
 Tensor eye(int64_t n, const TensorOptions& options = {});
 Tensor eye(int64_t n, int64_t m, const TensorOptions& options = {});
 
 Tensor uniform_(Tensor self, double from = 0, double to = 1);
 Tensor normal_(Tensor self, double mean = 0, double std = 1);
+Tensor bernoulli_(Tensor self, double p = 0.5);
+
+// Samples, which have no gradient.
+
+/// 1 with the probability that each element holds, else 0.
+Tensor bernoulli(const Tensor& input);
+/// At least one of the two is a tensor.
+Tensor normal(Operand mean, Operand std);
+Tensor normal(double mean, double std, const Shape& shape, const TensorOptions& options = {});
+/// Indices, drawn from a vector of weights or from each row of a matrix. The weights need not add up to 1.
+Tensor multinomial(const Tensor& input, int64_t num_samples, const MultinomialOptions& options = {});
 
 /// The argument of `tensor`. Numbers and nested lists of them give bool, int64 or float32, as in PyTorch. A vector or
 /// span keeps its element type, except that integer types that no tensor has become int64.
@@ -102,6 +115,16 @@ Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions&
 template <Element T>
 Tensor from_blob(T* data, const Shape& shape, const BlobOptions& options = {}) {
   return from_blob(data, dtype_of<T>(), shape, options);
+}
+
+namespace detail {
+Tensor read_only(Tensor blob);
+}
+
+/// The same, but a write to the tensor throws.
+template <Element T>
+Tensor from_blob(const T* data, const Shape& shape, const BlobOptions& options = {}) {
+  return detail::read_only(from_blob(const_cast<T*>(data), shape, options));
 }
 
 }  // namespace kiln

@@ -1,0 +1,333 @@
+#include "indexing/places.h"
+
+#include <kiln/ops/creation.h>
+#include <kiln/ops/indexing.h>
+#include <kiln/ops/reduction.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "array_math.h"
+#include "dispatch.h"
+#include "elementwise/program.h"
+#include "indexing/picks.h"
+#include "operator.h"
+
+namespace kiln {
+namespace {
+
+using autograd::Backward;
+using autograd::Forward;
+using Each = Places::Each;
+constexpr int64_t kNoIndex = -1;
+
+/// The operands of a kernel: one axis of `whole`, and the positions along it.
+struct Targets {
+  Targets(const Places& places, const Array& array, const Array& given)
+      : whole(array), indices(given), axis(places.axis) {
+    if (places.span == 1) return;
+    whole.shape = places.flat();
+    if (const auto strides = view_strides(array.shape, array.strides, whole.shape)) {
+      whole.strides = *strides;
+      return;
+    }
+    // The axes do not lie one within the other. An axis of stride 1 reaches all of their elements.
+    indices = Array::empty(given.shape, DType::Int64);
+    const auto* in = given.read<int64_t>();
+    auto* out = indices.write<int64_t>();
+    const auto offset_of = [&](int64_t index) {
+      int64_t offset = 0;
+      for (int64_t i = axis + places.span - 1; i >= axis; index /= array.shape[i--])
+        offset += index % array.shape[i] * array.strides[i];
+      return offset;
+    };
+    std::transform(in, in + given.numel(), out, offset_of);
+    for (int64_t i = 1; i < places.span; ++i) whole.strides.erase(axis);
+    whole.shape[axis] = offset_of(whole.shape[axis] - 1) + 1;
+    whole.strides[axis] = 1;
+  }
+
+  Array whole;
+  Array indices;
+  int64_t axis;
+};
+
+void read_places(const Array& part, const Targets& targets, const Array& choices) {
+  dispatch(part.dtype, [&]<class T> {
+    const T* in = targets.whole.read<T>();
+    T* out = part.write<T>();
+    const auto* index = targets.indices.read<int64_t>();
+    const int64_t stride = targets.whole.strides[targets.axis];
+    for_each_pick(part, targets.whole, choices, targets.axis, [=](const Run run) {
+      T* to = out + run.start[0];
+      const T* from = in + run.start[1];
+      const int64_t* at = index + run.start[2];
+      if (is_one_row(run)) {
+        std::copy_n(from + (*at * stride), run.length, to);
+        return;
+      }
+      for (int64_t i = 0; i < run.length; ++i) {
+        to[i * run.step[0]] = from[(i * run.step[1]) + (at[i * run.step[2]] * stride)];
+      }
+    });
+  });
+}
+
+template <class T, class Function>
+void merge_with(Function merged, const Array& part, const Targets& targets, const Array& choices, int64_t withheld) {
+  const T* in = part.read<T>();
+  T* out = targets.whole.write<T>();
+  const auto* index = targets.indices.read<int64_t>();
+  const int64_t stride = targets.whole.strides[targets.axis];
+  for_each_pick_in_turn(part, targets.whole, choices, targets.axis, [=](const Run run, const Share share) {
+    const T* from = in + run.start[0];
+    T* to = out + run.start[1];
+    const int64_t* at = index + run.start[2];
+    if (is_one_row(run)) {
+      if (!share.has(*at) || *at == withheld) return;
+      to += *at * stride;
+      std::transform(to, to + run.length, from, to, merged);
+      return;
+    }
+    // Another thread's values go here, which is quicker than a branch that cannot be foreseen.
+    std::array<T, 8> spare{};
+    for (int64_t i = 0; i < run.length; ++i) {
+      const int64_t place = at[i * run.step[2]];
+      const std::array<T*, 2> either{&spare[i & 7], to + (i * run.step[1]) + (place * stride)};
+      T& target = *either[static_cast<size_t>(share.has(place)) & static_cast<size_t>(place != withheld)];
+      target = merged(target, from[i * run.step[0]]);
+    }
+  });
+}
+
+/// It touches only the places that are named, and not `withheld`.
+void write_places(Merge merge, const Array& part, const Targets& targets, const Array& choices,
+                  int64_t withheld = kNoIndex) {
+  dispatch(part.dtype, [&]<class T> {
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // So that overflow wraps round.
+    const auto with = [&](auto merged) { merge_with<T>(merged, part, targets, choices, withheld); };
+    switch (merge) {
+      case Merge::Assign:
+        return with([](T, T b) { return b; });
+      case Merge::Add:
+        return with([](T a, T b) { return static_cast<T>(static_cast<Wide>(a) + static_cast<Wide>(b)); });
+      case Merge::Multiply:
+        return with([](T a, T b) {
+          const Wide product = static_cast<Wide>(a) * static_cast<Wide>(b);
+          return static_cast<T>(product);
+        });
+      case Merge::Max:
+        return with([](T a, T b) { return std::isnan(b) ? b : std::max(a, b); });
+      case Merge::Min:
+        return with([](T a, T b) { return std::isnan(b) ? b : std::min(a, b); });
+    }
+  });
+}
+
+/// What a merge leaves any value as it is with.
+Scalar neutral_of(Merge merge, DType dtype) {
+  if (merge == Merge::Add || merge == Merge::Multiply) return merge == Merge::Add ? 0 : 1;
+  return dispatch(dtype, [&]<class T>() -> Scalar {
+    using Limits = std::numeric_limits<T>;
+    if constexpr (Limits::has_infinity) return merge == Merge::Max ? -Limits::infinity() : Limits::infinity();
+    return merge == Merge::Max ? Limits::lowest() : Limits::max();
+  });
+}
+
+/// Its input 1 holds the indices.
+struct AtPlaces : autograd::Operator {
+  explicit AtPlaces(const Places& its_places) : Operator(its_places.op), places(its_places) {}
+
+  Shape part_shape(const Array& indices) const {
+    if (places.each == Each::Element) return indices.shape;
+    Shape shape = places.flat();
+    shape[places.axis] = indices.numel();
+    check_shape(name, shape);
+    return shape;
+  }
+
+  Array take_indices(Forward& call) const {
+    Array indices = checked_indices(name, call.take(1), places.flat(), places.axis);
+    if (places.each == Each::Slice) indices = to_contiguous(indices);
+    // Indices that can change unseen would be used unchecked. Those of slices may be refilled, and the graph run again.
+    const bool needs_own = indices.storage->pinned() || (places.each == Each::Slice && !indices.is_disposable());
+    if (call.records())
+      call.save_input(1, needs_own ? clone(indices.without_repeats()).expand(indices.shape) : indices);
+    return indices;
+  }
+
+  Array choices(const Array& part, const Array& indices) const {
+    return places.each == Each::Slice ? choices_along(part, places.axis) : indices;
+  }
+
+  Places places;
+};
+
+struct Pick final : AtPlaces {
+  using AtPlaces::AtPlaces;
+
+  Array forward(Forward& call) override {
+    const Array& x = call.input(0);
+    const Shape shape = part_shape(call.input(1));
+    // Slices keep the order of the axes in memory.
+    Array part = places.each == Each::Slice && places.span == 1
+                     ? Array::strided(shape, strides_in_order(shape, axes_by_stride(x.shape, x.strides)), x.dtype)
+                     : Array::empty(shape, x.dtype);
+    require_room(part.storage->bytes());
+    const Array indices = take_indices(call);
+    if (part.numel() > 0) read_places(part, Targets(places, x, indices), choices(part, indices));
+    return part;
+  }
+
+  void backward(Backward& pass) const override {
+    const Array total = pass.total(0);
+    const Array dy = to_dtype(pass.grad(), total.dtype);
+    if (dy.numel() > 0)
+      write_places(Merge::Add, dy, Targets(places, total, pass.input(1)), choices(dy, pass.input(1)), withheld);
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor indices = pass.tracked_input(1);
+    Tensor dy = pass.tracked_grad();
+    if (withheld != kNoIndex) dy = masked_fill(std::move(dy), indices.reshape({indices.numel(), 1}) == withheld, 0);
+    pass.set(0, put(places, dy.new_zeros(places.whole), indices, dy, {Merge::Add}));
+  }
+
+  int64_t withheld = kNoIndex;
+};
+
+/// Its inputs are the whole, the indices and the part.
+struct Put final : AtPlaces {
+  Put(const Places& its_places, const PutOptions& its_options) : AtPlaces(its_places), options(its_options) {}
+
+  Array forward(Forward& call) override {
+    const auto apart = [&](const Array& x) {
+      return call.in_place() && x.storage->overlaps(*call.input(0).storage) ? clone(x) : x;
+    };
+    const Array indices = apart(take_indices(call));
+    const Array given = apart(call.input(2));
+    const Array part = given.expand(part_shape(indices));
+    const bool saves_values = call.records() && options.merge != Merge::Assign && options.merge != Merge::Add;
+    if (saves_values) call.save_input(0, call.in_place() ? clone(call.input(0)) : call.input(0));
+    Array whole = call.in_place() ? call.input(0) : call.take(0);
+    whole.materialize();
+    if (!call.in_place() && !whole.is_disposable()) whole = clone(whole);
+    if (part.numel() > 0) {
+      const Targets targets(places, whole, indices);
+      if (!options.include_self) {
+        const Array neutral = filled({}, neutral_of(options.merge, whole.dtype), whole.dtype).expand(part.shape);
+        write_places(Merge::Assign, neutral, targets, choices(part, indices));
+      }
+      write_places(options.merge, part, targets, choices(part, indices));
+    }
+    if (saves_values) call.save_input(2, given);
+    if (saves_values) call.save_result(0, whole);
+    return whole;
+  }
+
+  void vjp(Backward& pass) const override {
+    const Tensor indices = pass.tracked_input(1);
+    Tensor of_whole = pass.tracked_grad();
+    if (options.merge == Merge::Multiply) {
+      of_whole = through_products(pass, of_whole, indices);
+    } else if (options.merge == Merge::Max || options.merge == Merge::Min) {
+      of_whole = through_extremes(pass, of_whole, indices);
+    } else if (pass.needs(2)) {
+      pass.set(2, pick(places, of_whole, indices));
+    }
+    if (!pass.needs(0)) return;
+    const bool is_replaced = options.merge == Merge::Assign || !options.include_self;
+    pass.set(0, is_replaced ? replaced(std::move(of_whole), indices, 0) : of_whole);
+  }
+
+  Tensor replaced(Tensor whole, const Tensor& indices, int value) const {
+    const Tensor filler = whole.new_full({}, value);
+    return put(places, std::move(whole), indices, filler, {});
+  }
+
+  Tensor counted(const Tensor& in_whole, const Tensor& indices, const Tensor& in_part) const {
+    return put(places, in_whole.to(DType::Int64), indices, in_part.to(DType::Int64), {Merge::Add});
+  }
+
+  // These two set the gradient of the part, and return that of the whole.
+
+  /// The values that tie share the gradient. As in PyTorch, an old one counts among them even if it is not included.
+  Tensor through_extremes(Backward& pass, const Tensor& dy, const Tensor& indices) const {
+    const Tensor result = wrap(pass.result());
+    const Tensor whole_ties = wrap(pass.input(0)) == result;
+    const Tensor part_ties = wrap(pass.input(2)) == pick(places, result, indices);
+    const Tensor each = dy / counted(whole_ties, indices, part_ties);
+    pass.set(2, pick(places, each, indices) * part_ties);
+    return each * whole_ties;
+  }
+
+  /// The other factors are the result over one's own or, for a zero, the product of those that are not zero.
+  Tensor through_products(Backward& pass, const Tensor& dy, const Tensor& indices) const {
+    const Tensor whole = options.include_self ? pass.tracked_input(0) : replaced(pass.tracked_input(0), indices, 1);
+    const Tensor part = pass.tracked_input(2);
+    const auto without_zeros = [](const Tensor& x) { return where(x == 0, 1, x); };
+    const Tensor zeros = counted(whole == 0, indices, part == 0);
+    require(!pass.creates_graph() || all(zeros <= 1).item<bool>(),
+            "{}: a product with several zeros cannot be differentiated twice", name);
+    const Tensor at_zero =
+        where(zeros == 1, dy * put(places, without_zeros(whole), indices, without_zeros(part), {Merge::Multiply}), 0);
+    const Tensor scaled = dy * pass.tracked_result();
+    pass.set(2, where(part == 0, pick(places, at_zero, indices), pick(places, scaled, indices) / without_zeros(part)));
+    return where(whole == 0, at_zero, scaled / without_zeros(whole));
+  }
+
+  PutOptions options;
+};
+
+}  // namespace
+
+Shape Places::flat() const {
+  const Shape front = join(whole.slice(0, axis), {whole.slice(axis, axis + span).numel()});
+  return join(front, whole.slice(axis + span, whole.size()));
+}
+
+Tensor pick(const Places& places, const Tensor& whole, const Tensor& indices, std::optional<int64_t> withheld) {
+  Pick op(places);
+  op.withheld = withheld.value_or(kNoIndex);
+  return call(op, whole, indices);
+}
+
+Tensor put(const Places& places, Tensor whole, const Tensor& indices, const Tensor& part, const PutOptions& options) {
+  std::array inputs{std::move(whole), indices, part};
+  return call(Put(places, options), inputs, options.in_place);
+}
+
+Array checked_indices(const char* op, const Array& indices, const Shape& shape, int64_t axis, bool wraps) {
+  require(indices.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
+          indices.dtype);
+  const int64_t size = shape[axis];
+  const int64_t lowest = wraps ? -size : 0;
+  const Array distinct = indices.without_repeats();
+  const auto* values = distinct.read<int64_t>();
+  std::atomic<bool> has_negative = false;
+  for_each_run(std::array{&distinct}, [&](const Run run) {
+    // Only sign bits matter, so that the loop is vectorized on any CPU.
+    uint64_t outside = 0;
+    for (int64_t i = 0; i < run.length; ++i) {
+      const auto value = static_cast<uint64_t>(values[run.start[0] + (i * run.step[0])]);
+      outside |= value | (static_cast<uint64_t>(size - 1) - value);
+    }
+    if (static_cast<int64_t>(outside) >= 0) return;
+    has_negative = true;
+    for (int64_t i = 0; i < run.length; ++i) {
+      const int64_t value = values[run.start[0] + (i * run.step[0])];
+      require(value >= lowest && value < size, "{}: index {} is outside dimension {} of shape {}", op, value, axis,
+              shape);
+    }
+  });
+  if (!has_negative) return indices;
+  const Array wrapped = Array::like(distinct);
+  using elementwise::X;
+  elementwise::compiled([](X index, X count) {
+    return where(index < 0, index + count, index);
+  }).run(wrapped, {distinct, Scalar(size)});
+  return wrapped.expand(indices.shape);
+}
+
+}  // namespace kiln
