@@ -15,6 +15,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - libcrc32c=1.1.2
   - zlib=1.3.2
+  - libzip=1.12.1
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   - cli11=2.7.2

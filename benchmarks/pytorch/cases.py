@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from case_files import FUNCTIONS, INF, NAN, Case, call, maybe, pick, run_module, write_all
 from tensor_cases import tensors
+from layer_cases import layer_cases
 from torch import Tensor, ones, randn, tensor, zeros
 
 
@@ -294,6 +295,7 @@ SETS = {
     "extremes": extremes,
     "networks": networks,
     "tensors": tensors,
+    "layers": layer_cases,
 }
 
 

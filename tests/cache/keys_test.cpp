@@ -128,6 +128,11 @@ Tensor layer_normalization(Call& c) {
   return layer_norm(x, c.size.back(), weight, c.optional_bias(c.size.back()), {c.alpha});
 }
 
+Tensor rms_normalization(Call& c) {
+  const Tensor x = c.input();
+  return rms_norm(x, c.size.back(), c.other_kind ? Tensor() : c.draw({c.size.back()}), {c.alpha});
+}
+
 Tensor group_normalization(Call& c) {
   const Tensor x = c.input();
   const Tensor weight = c.optional_bias(c.channels);
@@ -227,6 +232,7 @@ std::vector<Row> rows() {
       {"prelu", learned_slope, {.size = {5, 6}}, "kind"},
       {"matmul", product, {.size = {16}}, "outputs weight_layout kind"},
       {"layer_norm", layer_normalization, {.size = {5, 6}}, "bias alpha kind"},
+      {"rms_norm", rms_normalization, {.size = {5, 6}}, "alpha kind"},
       {"group_norm", group_normalization, {.size = {5, 6}}, "groups bias alpha"},
       {"arithmetic", arithmetic, {.size = {5, 6}}, "kind"},
       {"cat", joined, {.size = {5, 6}}, "dim kind"},

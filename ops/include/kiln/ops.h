@@ -9,6 +9,7 @@
 #include <kiln/ops/convolution.h>
 #include <kiln/ops/creation.h>
 #include <kiln/ops/dropout.h>
+#include <kiln/ops/embedding_bag.h>
 #include <kiln/ops/indexing.h>
 #include <kiln/ops/join.h>
 #include <kiln/ops/linalg.h>

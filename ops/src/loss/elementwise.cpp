@@ -1,10 +1,12 @@
 // The losses that compare each element with its own target.
 
+#include <kiln/ops/creation.h>
 #include <kiln/ops/loss.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <numbers>
 
 #include "functions/function.h"
 #include "kernels/arguments.h"
@@ -25,6 +27,8 @@ constinit const Function kHuberError{{[](X a, X b, X delta) {
   const Expr d = a - b;
   return where(abs(d) >= delta, delta * (abs(d) - (delta / 2)), d / 2 * d);
 }}};
+
+constinit const Function kGaussianLoss{{[](X a, X b, X v) { return (log(v) + ((a - b) * (a - b) / v)) / 2; }}};
 
 // The bounds are PyTorch's, which keep the loss and the gradient finite at 0 and 1.
 constinit const Function kBinaryCrossEntropy{{
@@ -148,6 +152,38 @@ Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& opt
   const Tensor losses =
       options.log_target ? exp(target) * (target - input) : target * (log(where(target == 0, 1, target)) - input);
   return by_batch ? sum(losses) / (input.dim() == 0 ? 1 : input.size(0)) : reduce(losses, options.reduction);
+}
+
+Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var,
+                         const GaussianNllLossOptions& options) {
+  constexpr const char* kOp = "gaussian_nll_loss";
+  check_pair(kOp, input, target, options.reduction);
+  const Shape shape = input.shape();
+  const Shape given = array_of(kOp, var).shape;
+  Tensor variance = !shape.empty() && given == shape.slice(0, shape.size() - 1) ? var.unsqueeze(-1) : var;
+  int64_t differences = variance.dim() == shape.size() ? 0 : 2;
+  for (int64_t axis = 0; differences < 2 && axis < shape.size(); ++axis) {
+    if (variance.size(axis) != shape[axis]) differences += variance.size(axis) == 1 ? 1 : 2;
+  }
+  require(differences < 2,
+          "gaussian_nll_loss: var must have the input's shape {}, which may lack the last dimension or have one size "
+          "of 1, but has {}",
+          shape, given);
+  if (var.numel() > 0 && !(amin(var.detach()).item<double>() >= std::max(options.eps, 0.0))) {
+    const auto least = amin(clamp(where(isnan(var), 0, var.detach()), {}, 0)).item<double>();
+    require(least == 0, "gaussian_nll_loss: var must not be negative, but holds {}", least);
+    // As in PyTorch, a variance that was raised to eps still gets a gradient.
+    variance = variance.to(input.dtype()).clone();
+    clamp_(variance.detach(), options.eps);
+  }
+  Tensor losses = apply(kOp, kGaussianLoss, input, target, variance);
+  if (options.full) losses = std::move(losses) + std::log(2 * std::numbers::pi) / 2;
+  return reduce(std::move(losses), options.reduction);
+}
+
+Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, double var, const GaussianNllLossOptions& options) {
+  require_floating("gaussian_nll_loss", array_of("gaussian_nll_loss", input));
+  return gaussian_nll_loss(input, target, full({}, var, {.dtype = input.dtype()}).expand(input.shape()), options);
 }
 
 }  // namespace kiln

@@ -2,7 +2,7 @@
 
 #include "array.h"
 
-/// The float32 kernels of layer and group norm.
+/// The float32 kernels of layer, RMS and group norm.
 namespace kiln::normalization {
 
 /// A contiguous input as rows, each with statistics of its own.
@@ -11,6 +11,7 @@ struct Problem {
   Shape shape;  ///< [rows, width], or for group norm [batch, channels, pixels].
   int64_t groups;
   double eps;
+  bool is_rms = false;  ///< The mean counts as zero.
 
   int64_t rows() const { return shape[0] * groups; }
   int64_t width() const { return shape.slice(1, shape.size()).numel() / groups; }
@@ -33,6 +34,9 @@ struct Kernel {
 };
 
 extern const Kernel kOneDnn;
+/// The backward pass of `kOneDnn` for RMS norm, from a contiguous `dy`. oneDNN's still takes away the gradient through
+/// the mean.
+std::array<Array, 3> rms_backward(const Problem& p, const Kept& kept, Array dy);
 /// For group norm.
 extern const Kernel kChannelwise;
 

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cmath>
 
 #include "array_math.h"
 #include "kernels/arguments.h"
@@ -17,6 +18,7 @@ using dnnl::normalization_flags;
 
 const std::array layer_caches{&SignatureCache::create("layer_norm", "forward"),
                               &SignatureCache::create("layer_norm", "backward")};
+auto& rms_cache = SignatureCache::create("rms_norm", "forward");
 const std::array group_caches{&SignatureCache::create("group_norm", "forward"),
                               &SignatureCache::create("group_norm", "backward")};
 
@@ -26,7 +28,8 @@ dnnl::primitive_desc_base describe(const Problem& p, bool is_backward, const dnn
                                    const dnnl::primitive_attr& attributes, const auto& statistics) {
   const auto data = contiguous_desc(p.shape);
   const auto eps = static_cast<float>(p.eps);
-  const auto flags = normalization_flags::use_scale | normalization_flags::use_shift;
+  auto flags = normalization_flags::use_scale | normalization_flags::use_shift;
+  if (p.is_rms) flags |= normalization_flags::rms_norm;
   typename Forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training, data, data, statistics, eps,
                                            is_backward ? flags : flags | normalization_flags::use_global_stats,
                                            attributes);
@@ -36,7 +39,7 @@ dnnl::primitive_desc_base describe(const Problem& p, bool is_backward, const dnn
 }
 
 auto primitive_for(const Problem& p, DType dtype, bool is_backward) {
-  SignatureCache& cache = *(p.has_groups ? group_caches : layer_caches)[is_backward ? 1 : 0];
+  SignatureCache& cache = p.is_rms ? rms_cache : *(p.has_groups ? group_caches : layer_caches)[is_backward ? 1 : 0];
   return cached(cache, cache::Signature(dtype, p.shape, p.groups, p.eps), [&] {
     return Primitive(cache, [&](const auto& engine, const auto& attributes) {
       using namespace dnnl;
@@ -52,11 +55,13 @@ auto primitive_for(const Problem& p, DType dtype, bool is_backward) {
 /// the primitives.
 bool gather_statistics(const Problem& p, const float* x, float* means, float* variances) {
   const int64_t width = p.width();
-  const profile::Span span({p.has_groups ? "group_norm" : "layer_norm", "forward", "kiln:statistics"}, p.shape);
+  const char* op = p.has_groups ? "group_norm" : (p.is_rms ? "rms_norm" : "layer_norm");
+  const profile::Span span({op, "forward", "kiln:statistics"}, p.shape);
   std::atomic<bool> suits = true;
   parallel_for(p.rows(), kGrain / width, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const auto [mean, variance] = vector_moments(x + (row * width), width);
+      auto [mean, variance] = vector_moments(x + (row * width), width);
+      if (p.is_rms) variance += std::pow(std::exchange(mean, 0), 2);
       means[row] = static_cast<float>(mean);
       variances[row] = static_cast<float>(variance);
       if (!suits_float32(variance + p.eps)) suits = false;
@@ -82,6 +87,7 @@ Array forward(const Problem& p, Kept& kept, const Array& given_shift) {
 
 std::array<Array, 3> backward(const Problem& all, const Kept& kept, Array dy, bool /*needs_input*/) {
   dy = to_contiguous(dy);
+  if (all.is_rms) return rms_backward(all, kept, std::move(dy));
   const Array dx = reuse(dy);
   const int64_t blocks = ceil_div(all.shape[0], kMostFloat32Terms);
   const Array dscale = Array::empty({blocks, kept.scale.numel()});

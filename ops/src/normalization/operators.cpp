@@ -1,6 +1,11 @@
 #include <kiln/ops/arithmetic.h>
+#include <kiln/ops/batch_norm.h>
 #include <kiln/ops/normalization.h>
 #include <kiln/ops/reduction.h>
+#include <kiln/recompute.h>
+
+#include <cfloat>
+#include <numeric>
 
 #include "array_math.h"
 #include "kernels/arguments.h"
@@ -54,7 +59,7 @@ struct Norm final : Operator {
   Tensor normalized(const Tensors& x, DType dtype) const {
     Tensor centred = x[0].to(dtype).reshape({x[0].numel() == 0 ? 0 : p.rows(), p.width()});
     // The second round removes the rounding error of the first mean.
-    for (int round = 0; round < 2; ++round) centred = centred - mean(centred, 1, {.keepdim = true});
+    for (int round = 0; round < 2 && !p.is_rms; ++round) centred = centred - mean(centred, 1, {.keepdim = true});
     Tensor y = (centred / sqrt(mean(pow(centred, 2), 1, {.keepdim = true}) + p.eps)).reshape(x[0].shape());
     const Shape spread = p.has_groups ? join(weight_shape, Shape::filled(y.dim() - 2, 1)) : weight_shape;
     if (x[1].defined()) y = std::move(y) * x[1].reshape(spread);
@@ -67,24 +72,44 @@ struct Norm final : Operator {
   const normalization::Kernel* kernel = nullptr;
 };
 
+Tensor over_last_axes(const char* op, const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
+                      const Tensor& bias, double eps, bool is_rms) {
+  const Array& x = array_of(op, input);
+  require_floating(op, x);
+  const int64_t leading = x.rank() - normalized_shape.size();
+  require(!normalized_shape.empty() && leading >= 0 && x.shape.slice(leading, x.rank()) == normalized_shape,
+          "{}: normalized_shape {} must be one or more of the last sizes of the input's shape {}", op, normalized_shape,
+          x.shape);
+  for (const auto& [name, array] : {std::pair("weight", optional_array(weight)), {"bias", optional_array(bias)}}) {
+    require_type_of(op, x, name, array);
+    require(!array.defined() || array.shape == normalized_shape, "{}: {} must have shape {}, but has {}", op, name,
+            normalized_shape, array.shape);
+  }
+  const Problem p{false, {x.shape.slice(0, leading).numel(), normalized_shape.numel()}, 1, eps, is_rms};
+  return call(Norm(op, p, normalized_shape), input, weight, bias);
+}
+
+Tensor over_groups(const char* op, const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
+                   double eps) {
+  const Array& x = array_of(op, input);
+  const int64_t channels = x.shape[1];
+  require_per_channel(op, x, "weight", optional_array(weight), channels);
+  require_per_channel(op, x, "bias", optional_array(bias), channels);
+  const Problem p{true, {x.shape[0], channels, x.shape.slice(2, x.rank()).numel()}, groups, eps};
+  return call(Norm(op, p, {channels}), input, weight, bias);
+}
+
 }  // namespace
 
 Tensor layer_norm(const Tensor& input, const IntOrList& normalized_shape, const Tensor& weight, const Tensor& bias,
                   const NormalizationOptions& options) {
-  constexpr const char* kOp = "layer_norm";
-  const Array& x = array_of(kOp, input);
-  require_floating(kOp, x);
-  const int64_t leading = x.rank() - normalized_shape.size();
-  require(!normalized_shape.empty() && leading >= 0 && x.shape.slice(leading, x.rank()) == normalized_shape,
-          "layer_norm: normalized_shape {} must be one or more of the last sizes of the input's shape {}",
-          normalized_shape, x.shape);
-  for (const auto& [name, array] : {std::pair("weight", optional_array(weight)), {"bias", optional_array(bias)}}) {
-    require_type_of(kOp, x, name, array);
-    require(!array.defined() || array.shape == normalized_shape, "layer_norm: {} must have shape {}, but has {}", name,
-            normalized_shape, array.shape);
-  }
-  const Problem p{false, {x.shape.slice(0, leading).numel(), normalized_shape.numel()}, 1, options.eps};
-  return call(Norm(kOp, p, normalized_shape), input, weight, bias);
+  return over_last_axes("layer_norm", input, normalized_shape, weight, bias, options.eps, false);
+}
+
+Tensor rms_norm(const Tensor& input, const IntOrList& normalized_shape, const Tensor& weight,
+                const RmsNormOptions& options) {
+  const double eps = options.eps.value_or(input.dtype() == DType::Float64 ? DBL_EPSILON : FLT_EPSILON);
+  return over_last_axes("rms_norm", input, normalized_shape, weight, {}, eps, true);
 }
 
 Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight, const Tensor& bias,
@@ -93,14 +118,42 @@ Tensor group_norm(const Tensor& input, int64_t num_groups, const Tensor& weight,
   const Array& x = array_of(kOp, input);
   require_floating(kOp, x);
   require(x.rank() >= 2, "group_norm: the input must be [N, C, ...], but has shape {}", x.shape);
-  const int64_t channels = x.shape[1];
-  require(num_groups >= 1 && num_groups <= kLargestOption && channels % num_groups == 0,
+  require(num_groups >= 1 && num_groups <= kLargestOption && x.shape[1] % num_groups == 0,
           "group_norm: num_groups must be positive and divide the channels, but is {} for shape {}", num_groups,
           x.shape);
-  require_per_channel(kOp, x, "weight", optional_array(weight), channels);
-  require_per_channel(kOp, x, "bias", optional_array(bias), channels);
-  const Problem p{true, {x.shape[0], channels, x.shape.slice(2, x.rank()).numel()}, num_groups, options.eps};
-  return call(Norm(kOp, p, {channels}), input, weight, bias);
+  return over_groups(kOp, input, num_groups, weight, bias, options.eps);
+}
+
+Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tensor& running_var, const Tensor& weight,
+                     const Tensor& bias, const InstanceNormOptions& options) {
+  constexpr const char* kOp = "instance_norm";
+  const Array& x = array_of(kOp, input);
+  require_floating(kOp, x);
+  require(x.rank() >= 2, "instance_norm: the input must be [N, C, ...], but has shape {}", x.shape);
+  require(running_mean.defined() == running_var.defined(),
+          "instance_norm: running_mean and running_var must both be given, or neither");
+  require_per_channel(kOp, x, "running_mean", optional_array(running_mean), x.shape[1]);
+  require_per_channel(kOp, x, "running_var", optional_array(running_var), x.shape[1]);
+  if (!options.use_input_stats) {
+    require(running_mean.defined(), "instance_norm: without use_input_stats it needs running_mean and running_var");
+    return batch_norm(input, running_mean, running_var, weight, bias, {.eps = options.eps});
+  }
+  Shape pixels = x.shape.slice(2, x.rank());
+  require(pixels.numel() != 1, "instance_norm: it needs more than 1 value in each channel, but the input has shape {}",
+          x.shape);
+  // Group norm would first make a contiguous input channels-last.
+  Tensor y = x.is_contiguous() && !weight.defined() && !bias.defined()
+                 ? over_last_axes(kOp, input, pixels, {}, {}, options.eps, false)
+                 : over_groups(kOp, input, std::max<int64_t>(x.shape[1], 1), weight, bias, options.eps);
+  if (running_mean.defined() && y.numel() > 0 && !is_recomputing()) {
+    const NoGradGuard no_grad;
+    std::iota(pixels.begin(), pixels.end(), 2);
+    for (const auto& [running, own] :
+         {std::pair(running_mean, mean(input, pixels)), {running_var, var(input, pixels)}}) {
+      running.copy_(running * (1 - options.momentum) + mean(own, 0) * options.momentum);
+    }
+  }
+  return y;
 }
 
 }  // namespace kiln

@@ -83,7 +83,8 @@ namespace {
 /// Whether every input pixel is in exactly one window, which is small enough for a single sum.
 bool is_tiled(const PoolGeometry& g) {
   const Triple covered{g.out[0] * g.kernel[0], g.out[1] * g.kernel[1], g.out[2] * g.kernel[2]};
-  return g.kernel == g.stride && g.padding == Triple{} && covered == g.in && volume(g.kernel) <= 256;
+  return g.kernel == g.stride && g.padding == Triple{} && covered == g.in && volume(g.kernel) <= 256 &&
+         g.divisor_override == 0;
 }
 
 Array spread(const PoolGeometry& g, bool backward, const Array& source) {

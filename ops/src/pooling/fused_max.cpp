@@ -1,9 +1,10 @@
 // Max pooling that keeps NaN, takes dilation, and applies a pending batch norm and clamp as it reads. Its choices are
-// one byte for each output: the number of the tap.
+// one byte for each output, the number of the tap, unless indices are asked for.
 
 #include <limits>
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
+#include "parallel.h"
 #include "pooling/kernels.h"
 #include "pooling/taps.h"
 #include "profile.h"
@@ -24,7 +25,7 @@ inline constexpr hn::RebindToSigned<Floats> kNumbers;
 inline constexpr hn::Rebind<uint8_t, Floats> kBytes;
 
 void max_pool_row(RowOfTaps row, const float* x, const float* scale, const float* shift, Clamp clamp, float* y,
-                  uint8_t* choices) {
+                  uint8_t* choices, int32_t* indices) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for (const std::span<const Tap> inner : *row.along) {
     const int32_t first = row.outer.empty() || inner.empty() ? 0 : row.outer[0].number + inner[0].number;
@@ -44,9 +45,11 @@ void max_pool_row(RowOfTaps row, const float* x, const float* scale, const float
       }
       lanes.store(best, y + c);
       if (choices != nullptr) lanes.store(kBytes, hn::DemoteTo(kBytes, choice), choices + c);
+      if (indices != nullptr) lanes.store(kNumbers, choice, indices + c);
     });
     y += row.channels;
     if (choices != nullptr) choices += row.channels;
+    if (indices != nullptr) indices += row.channels;
   }
 }
 
@@ -88,12 +91,24 @@ Result forward(const PoolGeometry& g, const Array& input, bool for_backward) {
   const Clamp clamp = epilogue.activation.clamp();
   const profile::Span span({"pooling", "forward", "kiln:fused"}, input.shape);
   Result result{Array::channels_last(g.output_shape())};
-  if (for_backward) result.choices = Array::like(result.y, DType::UInt8);
   auto* y = result.y.write<float>();
+  if (g.gives_indices) {
+    result.choices = Array::like(result.y, DType::Int64);
+    auto* indices = result.choices.write<int64_t>();
+    std::vector<std::vector<int32_t>> narrow(available_threads());
+    for_each_row(g, false, [&](const RowOfTaps& row) {
+      std::vector<int32_t>& own = narrow[row.part];
+      own.resize(row.along->size() * g.channels);
+      KILN_SIMD(max_pool_row)(row, x + row.image, scale, shift, clamp, y + row.start, nullptr, own.data());
+      std::ranges::copy(own, indices + row.start);
+    });
+    return result;
+  }
+  if (for_backward) result.choices = Array::like(result.y, DType::UInt8);
   auto* choices = result.choices.write<uint8_t>();
   for_each_row(g, false, [&](const RowOfTaps& row) {
     KILN_SIMD(max_pool_row)(row, x + row.image, scale, shift, clamp, y + row.start,
-                            for_backward ? choices + row.start : nullptr);
+                            for_backward ? choices + row.start : nullptr, nullptr);
   });
   return result;
 }

@@ -9,7 +9,7 @@ namespace kiln {
 
 /// The sizes and options of one pooling.
 struct PoolGeometry {
-  enum class Kind : uint8_t { Max, AverageWithPadding, Average, Adaptive };
+  enum class Kind : uint8_t { Max, AverageWithPadding, Average };
 
   /// The part of a window that lies inside the input, along one axis.
   struct Window {
@@ -29,6 +29,10 @@ struct PoolGeometry {
   Triple stride{1, 1, 1};
   Triple dilation{1, 1, 1};
   Triple padding{};
+  // oneDNN has none of these three.
+  bool is_adaptive = false;
+  bool gives_indices = false;  ///< The choices of a maximum are int64 positions in their image.
+  int64_t divisor_override = 0;
 
   Shape input_shape() const { return join({batch, channels}, last_axes(in, rank)); }
   Shape output_shape() const { return join({batch, channels}, last_axes(out, rank)); }
@@ -39,7 +43,7 @@ struct PoolGeometry {
   }
 
   Window window(size_t axis, int64_t position) const {
-    if (kind == Kind::Adaptive) {
+    if (is_adaptive) {
       const int64_t start = position * in[axis] / out[axis];
       const int64_t count = ceil_div((position + 1) * in[axis], out[axis]) - start;
       return {0, start, count, count};
@@ -49,7 +53,9 @@ struct PoolGeometry {
     const int64_t count =
         std::max<int64_t>(std::min(kernel[axis], ceil_div(in[axis] - origin, dilation[axis])) - first, 0);
     const int64_t padded = std::min(kernel[axis], in[axis] + padding[axis] - origin);
-    return {first, origin + (first * dilation[axis]), count, kind == Kind::AverageWithPadding ? padded : count};
+    const int64_t start = origin + (first * dilation[axis]);
+    if (divisor_override != 0) return {first, start, count, axis == 2 ? divisor_override : 1};
+    return {first, start, count, kind == Kind::AverageWithPadding ? padded : count};
   }
 
   void sign(cache::Signature& key) const {

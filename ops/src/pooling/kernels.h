@@ -23,7 +23,8 @@ bool onednn_has(const PoolGeometry& geometry);
 bool onednn_is_fast(const PoolGeometry& geometry);
 /// Any average.
 extern const Kernel kAverage;
-/// Max pooling with up to `kMostTaps` taps. It applies a pending batch norm and clamp as it reads.
+/// Max pooling with up to `kMostTaps` taps or, forward only, with indices that fit in 32 bits. It applies a pending
+/// batch norm and clamp as it reads.
 extern const Kernel kFusedMax;
 inline constexpr int64_t kMostTaps = 255;
 

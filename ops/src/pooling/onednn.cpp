@@ -86,7 +86,7 @@ bool onednn_has(const PoolGeometry& g) {
     // A dilated window may step over the whole input, and its maximum would be the lowest finite number.
     if (g.dilation[axis] > g.in[axis]) return false;
   }
-  return g.kind != Kind::Adaptive;
+  return !g.is_adaptive && !g.gives_indices && g.divisor_override == 0;
 }
 
 bool onednn_is_fast(const PoolGeometry& g) { return onednn_has(g) && g.dilation == Triple{1, 1, 1}; }

@@ -8,6 +8,7 @@
 #include "kernels/choice.h"
 #include "kernels/scan.h"
 #include "linear_map.h"
+#include "pooling/indices.h"
 #include "pooling/kernels.h"
 #include "quantized/activations.h"
 
@@ -21,7 +22,7 @@ using Kind = PoolGeometry::Kind;
 /// oneDNN makes one sum of a window, and our kernel one of each of its columns.
 const pooling::Kernel& choose_average(const PoolGeometry& g) {
   const auto side = [&](size_t axis) {
-    return std::min(g.in[axis], g.kind == Kind::Adaptive ? (g.in[axis] / g.out[axis]) + 2 : g.kernel[axis]);
+    return std::min(g.in[axis], g.is_adaptive ? (g.in[axis] / g.out[axis]) + 2 : g.kernel[axis]);
   };
   if (std::max(side(0) * side(1), side(2)) > kMostFloat32Terms) return pooling::kReference;
   const bool is_short = side(0) * side(1) * side(2) <= kMostFloat32Terms;
@@ -120,10 +121,13 @@ struct Maximum final : autograd::Operator {
   const pooling::Kernel* kernel = nullptr;
 };
 
-/// `describe` completes a geometry that has the input's sizes.
-Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeometry&)> describe) {
+/// `describe` completes a geometry that has the input's sizes. There are indices only if that asks for them.
+ValuesAndIndices pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeometry&)> describe) {
   const Array& x = array_of(op, input);
-  if (!has_batch(op, x.shape, rank)) return pool(op, rank, input.unsqueeze(0), describe).squeeze(0);
+  if (!has_batch(op, x.shape, rank)) {
+    const auto [values, indices] = pool(op, rank, input.unsqueeze(0), describe);
+    return {values.squeeze(0), indices.defined() ? indices.squeeze(0) : indices};
+  }
   require_floating(op, x);
   PoolGeometry g{.rank = rank,
                  .batch = x.shape[0],
@@ -131,8 +135,9 @@ Tensor pool(const char* op, int64_t rank, Tensor input, FunctionRef<void(PoolGeo
                  .in = per_axis(op, "the input's spatial size", x.shape.slice(2, rank + 2), rank, 1, 1)};
   require(g.channels > 0, "{}: the input must have channels, but has shape {}", op, x.shape);
   describe(g);
-  if (g.kind == Kind::Max) return call(Maximum(op, g), std::move(input));
-  return call(autograd::Linear(op, Average{g}, autograd::Operator::Kind::Fast), std::move(input));
+  if (g.gives_indices) return pooling::maximum_with_indices(op, g, std::move(input));
+  if (g.kind == Kind::Max) return {call(Maximum(op, g), std::move(input))};
+  return {call(autograd::Linear(op, Average{g}, autograd::Operator::Kind::Fast), std::move(input))};
 }
 
 void slide(const char* op, PoolGeometry& g, const Shape& kernel, const Shape& stride, const Shape& padding,
@@ -152,18 +157,43 @@ void slide(const char* op, PoolGeometry& g, const Shape& kernel, const Shape& st
   }
 }
 
-Tensor max_pool(const char* op, int64_t rank, Tensor input, const Shape& kernel, const MaxPoolOptions& options) {
+/// Windows that tile the input are ordinary ones.
+void adapt(const char* op, PoolGeometry& g, const Shape& output_size) {
+  g.out = per_axis(op, "output_size", output_size, g.rank, 0, 1);
+  for (size_t axis = 0; axis < 3; ++axis) g.is_adaptive |= g.out[axis] == 0 || g.in[axis] % g.out[axis] != 0;
+  if (g.is_adaptive) return;
+  for (size_t axis = 0; axis < 3; ++axis) g.kernel[axis] = g.stride[axis] = g.in[axis] / g.out[axis];
+}
+
+ValuesAndIndices max_pool(const char* op, int64_t rank, Tensor input, const Shape& kernel,
+                          const MaxPoolOptions& options, bool with_indices) {
   return pool(op, rank, std::move(input), [&](PoolGeometry& g) {
     g.kind = Kind::Max;
+    g.gives_indices = with_indices;
     g.dilation = per_axis(op, "dilation", options.dilation, rank, 1, 1);
     slide(op, g, kernel, options.stride, options.padding, options.ceil_mode);
   });
 }
 
 Tensor avg_pool(const char* op, int64_t rank, Tensor input, const Shape& kernel, const AvgPoolOptions& options) {
-  return pool(op, rank, std::move(input), [&](PoolGeometry& g) {
+  require(options.divisor_override != 0, "{}: divisor_override must not be 0", op);
+  const auto describe = [&](PoolGeometry& g) {
     slide(op, g, kernel, options.stride, options.padding, options.ceil_mode);
     g.kind = options.count_include_pad && g.padding != Triple{} ? Kind::AverageWithPadding : Kind::Average;
+    g.divisor_override = options.divisor_override.value_or(0);
+  };
+  return pool(op, rank, std::move(input), describe).values;
+}
+
+ValuesAndIndices adaptive_max_pool(const char* op, int64_t rank, Tensor input, const Shape& output_size,
+                                   bool with_indices) {
+  const bool is_contiguous = array_of(op, input).is_contiguous();
+  return pool(op, rank, std::move(input), [&](PoolGeometry& g) {
+    g.kind = Kind::Max;
+    adapt(op, g, output_size);
+    // The kernels that give indices take windows of any size, and contiguous images as they are.
+    const bool are_faster = is_contiguous || volume(g.kernel) > pooling::kMostTaps;
+    g.gives_indices = with_indices || g.is_adaptive || (are_faster && !prefers_onednn());
   });
 }
 
@@ -173,29 +203,25 @@ Tensor adaptive_avg_pool(const char* op, int64_t rank, Tensor input, const Shape
     const Tensor none = adaptive_avg_pool(op, rank, input.reshape(join({0, 1}, sizes)), output_size);
     return none.reshape(join({input.size(0), 0}, none.shape().slice(2, rank + 2)));
   }
-  return pool(op, rank, std::move(input), [&](PoolGeometry& g) {
-    g.out = per_axis(op, "output_size", output_size, rank, 0, 1);
-    g.kind = Kind::Adaptive;
-    for (size_t axis = 0; axis < 3; ++axis) {
-      if (g.out[axis] == 0 || g.in[axis] % g.out[axis] != 0) return;
-    }
+  const auto describe = [&](PoolGeometry& g) {
     g.kind = Kind::Average;
-    for (size_t axis = 0; axis < 3; ++axis) g.kernel[axis] = g.stride[axis] = g.in[axis] / g.out[axis];
-  });
+    adapt(op, g, output_size);
+  };
+  return pool(op, rank, std::move(input), describe).values;
 }
 
 }  // namespace
 
 Tensor max_pool1d(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
-  return max_pool("max_pool1d", 1, std::move(input), kernel_size, options);
+  return max_pool("max_pool1d", 1, std::move(input), kernel_size, options, false).values;
 }
 
 Tensor max_pool2d(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
-  return max_pool("max_pool2d", 2, std::move(input), kernel_size, options);
+  return max_pool("max_pool2d", 2, std::move(input), kernel_size, options, false).values;
 }
 
 Tensor max_pool3d(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
-  return max_pool("max_pool3d", 3, std::move(input), kernel_size, options);
+  return max_pool("max_pool3d", 3, std::move(input), kernel_size, options, false).values;
 }
 
 Tensor avg_pool1d(Tensor input, const IntOrList& kernel_size, const AvgPoolOptions& options) {
@@ -220,6 +246,42 @@ Tensor adaptive_avg_pool2d(Tensor input, const IntOrList& output_size) {
 
 Tensor adaptive_avg_pool3d(Tensor input, const IntOrList& output_size) {
   return adaptive_avg_pool("adaptive_avg_pool3d", 3, std::move(input), output_size);
+}
+
+Tensor adaptive_max_pool1d(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d", 1, std::move(input), output_size, false).values;
+}
+
+Tensor adaptive_max_pool2d(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d", 2, std::move(input), output_size, false).values;
+}
+
+Tensor adaptive_max_pool3d(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool3d", 3, std::move(input), output_size, false).values;
+}
+
+ValuesAndIndices max_pool1d_with_indices(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool1d", 1, std::move(input), kernel_size, options, true);
+}
+
+ValuesAndIndices max_pool2d_with_indices(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool2d", 2, std::move(input), kernel_size, options, true);
+}
+
+ValuesAndIndices max_pool3d_with_indices(Tensor input, const IntOrList& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool3d", 3, std::move(input), kernel_size, options, true);
+}
+
+ValuesAndIndices adaptive_max_pool1d_with_indices(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d", 1, std::move(input), output_size, true);
+}
+
+ValuesAndIndices adaptive_max_pool2d_with_indices(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d", 2, std::move(input), output_size, true);
+}
+
+ValuesAndIndices adaptive_max_pool3d_with_indices(Tensor input, const IntOrList& output_size) {
+  return adaptive_max_pool("adaptive_max_pool3d", 3, std::move(input), output_size, true);
 }
 
 }  // namespace kiln

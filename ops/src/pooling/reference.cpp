@@ -56,7 +56,7 @@ Result forward(const PoolGeometry& g, const Array& x, bool /*for_backward*/) {
         if (in(source, c) <= out(pixel, c) && choices(pixel, c) >= 0) continue;
         if (std::isnan(out(pixel, c)) && !std::isnan(in(source, c))) continue;
         out(pixel, c) = in(source, c);
-        choices(pixel, c) = source;
+        choices(pixel, c) = source % volume(g.in);
       }
     });
   });
@@ -77,7 +77,7 @@ Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, con
     }
     const auto chosen = rows_of<int64_t>(choices, g.channels);
     for_each_tap(g, [&](int64_t pixel, int64_t source, int64_t /*divisor*/) {
-      out.row(source) += (chosen.row(pixel) == source).select(in.row(pixel), T{0});
+      out.row(source) += (chosen.row(pixel) == source % volume(g.in)).select(in.row(pixel), T{0});
     });
   });
   return dx;

@@ -16,7 +16,7 @@ struct Range {
 /// The windows that may reach these positions of the input.
 Range windows_over(const PoolGeometry& g, size_t axis, Range inputs) {
   const int64_t out = g.out[axis];
-  if (g.kind == PoolGeometry::Kind::Adaptive) {
+  if (g.is_adaptive) {
     return {inputs.first * out / g.in[axis], std::min(out, ceil_div(inputs.last * out, g.in[axis]))};
   }
   return {std::max<int64_t>(inputs.first + g.padding[axis] - g.reach(axis), 0) / g.stride[axis],
@@ -47,8 +47,8 @@ class Tables {
 
   int64_t block_length(size_t axis) const {
     constexpr int64_t kMostTapsInBlock = 65536;
-    const int64_t window = g_.kind == PoolGeometry::Kind::Adaptive ? ceil_div(g_.in[axis], g_.out[axis]) + 1
-                                                                   : std::min(g_.kernel[axis], g_.in[axis]);
+    const int64_t window =
+        g_.is_adaptive ? ceil_div(g_.in[axis], g_.out[axis]) + 1 : std::min(g_.kernel[axis], g_.in[axis]);
     const int64_t taps = backward_ ? ceil_div(window * g_.out[axis], g_.in[axis]) : window;
     const int64_t length = std::clamp<int64_t>(kMostTapsInBlock / taps, 1, kGrain);
     // Windows that tile the input stay in one block.
@@ -60,7 +60,7 @@ class Tables {
     int64_t numbers = is_max() ? 1 : 0;
     for (size_t later = axis + 1; later < 3; ++later) {
       step *= other_[later];
-      numbers *= g_.kernel[later];
+      numbers *= g_.gives_indices ? g_.in[later] : g_.kernel[later];
     }
     AxisTaps& taps = taps_[axis];
     taps.resize(block.last - block.first);
@@ -72,9 +72,10 @@ class Tables {
         const int64_t source = window.start + (i * g_.dilation[axis]);
         const int64_t place = backward_ ? source : position;
         if (place < block.first || place >= block.last) continue;
-        taps[place - block.first].push_back({(backward_ ? position : source) * step,
-                                             static_cast<int32_t>((window.first_tap + i) * numbers),
-                                             1 / static_cast<float>(window.divisor)});
+        taps[place - block.first].push_back(
+            {(backward_ ? position : source) * step,
+             static_cast<int32_t>((g_.gives_indices ? source : window.first_tap + i) * numbers),
+             1 / static_cast<float>(window.divisor)});
       }
     }
   }

@@ -13,7 +13,7 @@ namespace kiln::pooling {
 /// A pixel of the other array that one pixel exchanges values with.
 struct Tap {
   int64_t offset;  ///< In elements.
-  int32_t number;  ///< Its place in the window.
+  int32_t number;  ///< Its place in the window or, for indices, in the image.
   float share;     ///< Its weight in an average.
 };
 

@@ -17,6 +17,8 @@ using Term = AxisMap::Term;
 /// Calls `body` with blocks of `length` slices of `output`, and their terms.
 void in_blocks(const AxisMap& map, const Array& output, int64_t length,
                FunctionRef<void(const Array&, std::span<const Term>)> body) {
+  constexpr int64_t kMostTerms = 4 * kGrain;
+  length = std::clamp<int64_t>(kMostTerms / map.terms, 1, length);
   std::vector<Term> table;
   for (int64_t first = 0; first < map.output_size && output.numel() > 0; first += length) {
     const int64_t count = std::min(length, map.output_size - first);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
 #include <ranges>
 
 #include "array_math.h"
@@ -23,9 +24,10 @@ constexpr const char* kOp = "interpolate";
 auto& forward_cache = cache::SignatureCache::create(kOp, "forward");
 auto& backward_cache = cache::SignatureCache::create(kOp, "backward");
 
-enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, Area };
+enum class Mode : uint8_t { Nearest, NearestExact, Linear, Cubic, Area, SmoothLinear, SmoothCubic, Lanczos };
 
 bool picks(Mode mode) { return mode == Mode::Nearest || mode == Mode::NearestExact; }
+bool antialiases(Mode mode) { return mode >= Mode::SmoothLinear; }
 
 Mode checked_mode(const InterpolateOptions& options, const Shape& shape) {
   struct Name {
@@ -33,22 +35,32 @@ Mode checked_mode(const InterpolateOptions& options, const Shape& shape) {
     Mode mode;
     int64_t rank;  ///< 0 for any.
   };
-  constexpr std::array<Name, 7> kNames{{{"nearest", Mode::Nearest, 0},
+  constexpr std::array<Name, 8> kNames{{{"nearest", Mode::Nearest, 0},
                                         {"nearest-exact", Mode::NearestExact, 0},
                                         {"linear", Mode::Linear, 3},
                                         {"bilinear", Mode::Linear, 4},
                                         {"trilinear", Mode::Linear, 5},
                                         {"bicubic", Mode::Cubic, 4},
+                                        {"lanczos", Mode::Lanczos, 4},
                                         {"area", Mode::Area, 0}}};
   const auto* name = std::ranges::find(kNames, options.mode, &Name::text);
   require(
       name != kNames.end(),
-      R"(interpolate: mode must be nearest, nearest-exact, linear, bilinear, trilinear, bicubic or area, but is "{}")",
+      "interpolate: mode must be nearest, nearest-exact, linear, bilinear, trilinear, bicubic, lanczos or area, but "
+      R"(is "{}")",
       options.mode);
   require(name->rank == 0 || name->rank == shape.size(),
           R"(interpolate: mode "{}" needs an input of {} dimensions, but it has shape {})", options.mode, name->rank,
           shape);
   require(name->rank != 0 || !options.align_corners, R"(interpolate: mode "{}" has no corners to align)", options.mode);
+  if (name->mode == Mode::Lanczos) {
+    require(options.antialias && !options.align_corners,
+            R"(interpolate: mode "lanczos" needs antialias, and cannot align corners)");
+  } else if (options.antialias) {
+    require(name->rank == 4, R"(interpolate: antialias needs mode bilinear, bicubic or lanczos, but it is "{}")",
+            options.mode);
+    return name->mode == Mode::Linear ? Mode::SmoothLinear : Mode::SmoothCubic;
+  }
   return name->mode;
 }
 
@@ -65,6 +77,8 @@ std::vector<Axis> checked_axes(const InterpolateOptions& options, const Shape& s
   const int64_t rank = shape.size() - 2;
   const std::vector<double>& factors = options.scale_factor.values;
   require(options.size.empty() != factors.empty(), "interpolate: exactly one of size and scale_factor must be given");
+  require(options.size.empty() || !options.recompute_scale_factor,
+          "interpolate: recompute_scale_factor needs scale_factor, but size is given");
   require(factors.size() <= 1 || std::ssize(factors) == rank,
           "interpolate: scale_factor must be one number or a list of {}, but is {}", rank, factors);
   per_axis(kOp, "the input's spatial size", shape.slice(2, shape.size()), rank, 1, 1);
@@ -80,16 +94,17 @@ std::vector<Axis> checked_axes(const InterpolateOptions& options, const Shape& s
     require(in * factor >= 1 && in * factor <= kLargestOption,
             "interpolate: scale_factor must give sizes from 1 to {}, but is {} for shape {}", kLargestOption, factors,
             shape);
-    axes.push_back({i + 2, shape[i + 2], static_cast<int64_t>(in * factor), 1 / factor});
+    const double out = std::floor(in * factor);
+    axes.push_back(
+        {i + 2, shape[i + 2], static_cast<int64_t>(out), options.recompute_scale_factor ? in / out : 1 / factor});
   }
   return axes;
 }
 
-/// Keys's cubic convolution, with PyTorch's constant.
-double cubic_weight(double distance) {
-  constexpr double kA = -0.75;
+/// Keys's cubic convolution, by default with PyTorch's constant.
+double cubic_weight(double distance, double a = -0.75) {
   const double d = std::abs(distance);
-  return d <= 1 ? ((((kA + 2) * d) - (kA + 3)) * d * d) + 1 : kA * (((((d - 5) * d) + 8) * d) - 4);
+  return d <= 1 ? ((((a + 2) * d) - (a + 3)) * d * d) + 1 : a * (((((d - 5) * d) + 8) * d) - 4);
 }
 
 void find_terms(const Axis& axis, Mode mode, bool align_corners, int64_t slice, std::span<AxisMap::Term> terms) {
@@ -120,15 +135,50 @@ void find_terms(const Axis& axis, Mode mode, bool align_corners, int64_t slice, 
   }
 }
 
+/// A filter that is as much wider as the axis shrinks. Its weights inside the input add up to 1.
+AxisMap antialiased(const Axis& axis, Mode mode, bool align_corners) {
+  const double between_corners =
+      axis.out > 1 ? static_cast<double>(axis.in - 1) / static_cast<double>(axis.out - 1) : 0;
+  const double step = align_corners ? between_corners : axis.step;
+  const double stretch = std::max(step, 1.0);
+  const double radius = mode == Mode::SmoothLinear ? 1 : (mode == Mode::SmoothCubic ? 2 : 3);
+  const auto filter = [=](double distance) {
+    const auto sinc = [](double x) { return x == 0 ? 1 : std::sin(std::numbers::pi * x) / (std::numbers::pi * x); };
+    if (distance >= radius) return 0.0;
+    if (mode == Mode::Lanczos) return sinc(distance) * sinc(distance / radius);
+    return mode == Mode::SmoothLinear ? 1 - distance : cubic_weight(distance, -0.5);
+  };
+  const double reach = radius * stretch;
+  const auto rule = [=, in = axis.in](int64_t slice, std::span<AxisMap::Term> terms) {
+    const double centre = (static_cast<double>(slice) + 0.5) * step;
+    const auto first = std::clamp<int64_t>(static_cast<int64_t>(std::floor(centre - reach + 0.5)), 0, in - 1);
+    const int64_t last = std::min(static_cast<int64_t>(std::floor(centre + reach + 0.5)), in);
+    const auto count = std::clamp<int64_t>(last - first, 1, std::ssize(terms));
+    double total = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      terms[i] = {first + i, filter(std::abs(static_cast<double>(first + i) + 0.5 - centre) / stretch)};
+      total += terms[i].weight;
+    }
+    for (AxisMap::Term& term : terms.first(count)) term.weight /= total == 0 ? 1 : total;
+    // Spare terms share the last one's weight, since a weight of 0 would turn an infinity into NaN.
+    const auto spare = terms.subspan(count - 1);
+    std::ranges::fill(spare, AxisMap::Term{spare[0].source, spare[0].weight / static_cast<double>(spare.size())});
+  };
+  const int64_t terms = round_up(std::min(static_cast<int64_t>(std::ceil(2 * reach)), axis.in), 2);
+  return {axis.index, axis.in, axis.out, terms, rule};
+}
+
 /// In an order in which nothing in between is larger than both the input and the result.
 std::vector<AxisMap> maps_of(const std::vector<Axis>& axes, Mode mode, bool align_corners) {
   const int64_t terms = picks(mode) ? 1 : (mode == Mode::Linear ? 2 : 4);
   std::vector<AxisMap> maps;
   // The last axis has the shortest runs, so it grows first and shrinks last.
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    if (picks(mode) && axis->step == 1) continue;
+    if ((picks(mode) && axis->step == 1) || (antialiases(mode) && axis->in == axis->out)) continue;
     const auto rule = std::bind_front(find_terms, *axis, mode, align_corners);
-    maps.insert(axis->out < axis->in ? maps.begin() : maps.end(), {axis->index, axis->in, axis->out, terms, rule});
+    maps.insert(axis->out < axis->in ? maps.begin() : maps.end(),
+                antialiases(mode) ? antialiased(*axis, mode, align_corners)
+                                  : AxisMap{axis->index, axis->in, axis->out, terms, rule});
   }
   return maps;
 }
@@ -146,7 +196,8 @@ void on_maps(Array x, const std::vector<AxisMap>& maps, const Array& y) {
 
 /// Where oneDNN's forward pass is PyTorch's. Its backward pass is slower than the maps, and runs only on request.
 bool suits_onednn(const Array& x, const std::vector<Axis>& axes, Mode mode, bool align_corners) {
-  if (!is_accelerated(x) || !x.is_channels_last() || mode == Mode::Cubic || align_corners) return false;
+  if (!is_accelerated(x) || !x.is_channels_last() || mode == Mode::Cubic || antialiases(mode) || align_corners)
+    return false;
   // A primitive keeps tables that are as long as the axes.
   constexpr int64_t kLongestAxis = 16384;
   if (std::ranges::max(axes, {}, &Axis::out).out > kLongestAxis) return false;

@@ -16,6 +16,7 @@ Options options(Call& call) {
   KILN_FIELD(activation);
   KILN_FIELD(align_corners);
   KILN_FIELD(alpha);
+  KILN_FIELD(antialias);
   KILN_FIELD(approximate);
   KILN_FIELD(attn_mask);
   KILN_FIELD(average_attn_weights);
@@ -29,6 +30,7 @@ Options options(Call& call) {
   KILN_FIELD(dilation);
   KILN_FIELD(dim);
   KILN_FIELD(dim_feedforward);
+  KILN_FIELD(divisor_override);
   KILN_FIELD(dropout);
   KILN_FIELD(dropout_p);
   KILN_FIELD(eps);
@@ -54,6 +56,7 @@ Options options(Call& call) {
   KILN_FIELD(padding);
   KILN_FIELD(padding_idx);
   KILN_FIELD(pos_weight);
+  KILN_FIELD(recompute_scale_factor);
   KILN_FIELD(reduction);
   KILN_FIELD(scale);
   KILN_FIELD(scale_factor);

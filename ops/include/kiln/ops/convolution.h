@@ -50,4 +50,16 @@ Tensor conv_transpose2d(Tensor input, const Tensor& weight, const Tensor& bias =
 Tensor conv_transpose3d(Tensor input, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 
+struct FoldOptions {
+  IntOrList dilation = 1;
+  IntOrList padding = 0;
+  IntOrList stride = 1;
+};
+
+/// The windows that `conv2d` would see, as the columns of [N, C * kernel height * kernel width, windows].
+Tensor unfold(const Tensor& input, const IntOrList& kernel_size, const FoldOptions& options = {});
+/// Adds such columns up into images whose height and width are `output_size`.
+Tensor fold(const Tensor& input, const IntOrList& output_size, const IntOrList& kernel_size,
+            const FoldOptions& options = {});
+
 }  // namespace kiln

@@ -67,4 +67,51 @@ struct KlDivOptions {
 /// `input` holds log-probabilities.
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options = {});
 
+struct GaussianNllLossOptions {
+  bool full = false;  ///< Adds the constant term.
+  double eps = 1e-6;  ///< The least variance.
+  std::string reduction = "mean";
+};
+
+/// `var` has the input's shape, which may lack the last dimension or have one size of 1.
+Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var,
+                         const GaussianNllLossOptions& options = {});
+Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, double var,
+                         const GaussianNllLossOptions& options = {});
+
+struct MarginLossOptions {
+  double margin = 0;
+  std::string reduction = "mean";
+};
+
+/// `target` is 1 where `input1` should be the larger, and -1 where `input2` should.
+Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
+                           const MarginLossOptions& options = {});
+/// The inputs are [N, D] or [D]. `target` is 1 for a pair that should be alike, and -1 for one that should not.
+Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
+                             const MarginLossOptions& options = {});
+
+struct TripletMarginLossOptions {
+  double margin = 1;
+  double p = 2;
+  double eps = 1e-6;
+  bool swap = false;  ///< Measures the negative from the positive where that is nearer.
+  std::string reduction = "mean";
+};
+
+/// Distances are along the last dimension.
+Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative,
+                           const TripletMarginLossOptions& options = {});
+
+struct CtcLossOptions {
+  int64_t blank = 0;
+  std::string reduction = "mean";  ///< The mean first divides each loss by its target's length.
+  bool zero_infinity = false;      ///< A target that its input cannot spell gives 0.
+};
+
+/// `log_probs` is [T, N, C] or [T, C], from `log_softmax`: as in PyTorch, the gradient is right only through that.
+/// `targets` is [N, S] with padding, or a vector of all targets in a row. They and the lengths are int64.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CtcLossOptions& options = {});
+
 }  // namespace kiln
