@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from case_files import FUNCTIONS, INF, NAN, Case, call, maybe, pick, run_module, write_all
 from tensor_cases import tensors
 from layer_cases import layer_cases
+from sequence_cases import sequences
 from torch import Tensor, ones, randn, tensor, zeros
 
 
@@ -296,6 +297,7 @@ SETS = {
     "networks": networks,
     "tensors": tensors,
     "layers": layer_cases,
+    "sequences": sequences,
 }
 
 

@@ -16,7 +16,7 @@ namespace kiln {
 /// scratchpad, so threads may run one at the same time.
 class Primitive {
  public:
-  static constexpr size_t kMostArguments = 12;  ///< With the scratchpad.
+  static constexpr size_t kMostArguments = 24;  ///< With the scratchpad.
 
   /// Builds the descriptor from the engine and attributes that every primitive must use.
   using Describe = FunctionRef<dnnl::primitive_desc_base(const dnnl::engine&, const dnnl::primitive_attr&)>;

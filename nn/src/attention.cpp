@@ -47,12 +47,6 @@ Tensor joint_mask(const MultiheadAttentionCall& call, const Shape& scores, bool 
   return mask.defined() ? mask + padding : padding;
 }
 
-auto activation_named(const std::string& name) -> Tensor (*)(Tensor) {
-  if (name == "relu") return relu;
-  require(name == "gelu", R"(TransformerEncoderLayer: activation must be "relu" or "gelu", but is "{}")", name);
-  return [](Tensor input) { return gelu(std::move(input)); };
-}
-
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads, const MultiheadAttentionOptions& options)
@@ -70,6 +64,7 @@ MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads, con
           num_heads);
   check_dropout_probability(kLayer, "dropout", options.dropout);
   if (options.bias) init::zeros_(out_proj.bias);
+  cloneable<MultiheadAttention>(embed_dim, num_heads, options);
 }
 
 /// The queries, keys or values as [N, heads, length, size]. One product for all three would have to join their
@@ -125,46 +120,5 @@ MultiheadAttention::Result MultiheadAttention::attend(const Tensor& query, const
 }
 
 Tensor MultiheadAttention::forward(Tensor input) { return attend(input, input, input, {.need_weights = false}).output; }
-
-TransformerEncoderLayer::TransformerEncoderLayer(int64_t d_model, int64_t nhead,
-                                                 const TransformerEncoderLayerOptions& options)
-    : self_attn(add(
-          "self_attn",
-          MultiheadAttention(d_model, nhead,
-                             {.dropout = options.dropout, .bias = options.bias, .batch_first = options.batch_first}))),
-      linear1(add("linear1", Linear(d_model, options.dim_feedforward, {.bias = options.bias}))),
-      dropout(add("dropout", Dropout(options.dropout))),
-      linear2(add("linear2", Linear(options.dim_feedforward, d_model, {.bias = options.bias}))),
-      norm1(add("norm1", LayerNorm(d_model, {.eps = options.layer_norm_eps, .bias = options.bias}))),
-      norm2(add("norm2", LayerNorm(d_model, {.eps = options.layer_norm_eps, .bias = options.bias}))),
-      dropout1(add("dropout1", Dropout(options.dropout))),
-      dropout2(add("dropout2", Dropout(options.dropout))),
-      activation_(activation_named(options.activation)),
-      norm_first_(options.norm_first) {}
-
-Tensor TransformerEncoderLayer::operator()(Tensor src, const TransformerEncoderLayerCall& call) {
-  return with_hooks(std::move(src), [&](Tensor x) { return encode(std::move(x), call); });
-}
-
-Tensor TransformerEncoderLayer::encode(Tensor src, const TransformerEncoderLayerCall& call) {
-  const CallScope scope(*this, {&src});
-  const auto attend = [&](const Tensor& x) {
-    return dropout1(self_attn(x, x, x,
-                              {.key_padding_mask = call.src_key_padding_mask,
-                               .need_weights = false,
-                               .attn_mask = call.src_mask,
-                               .is_causal = call.is_causal})
-                        .output);
-  };
-  const auto feed_forward = [&](Tensor x) { return dropout2(linear2(dropout(activation_(linear1(std::move(x)))))); };
-  if (norm_first_) {
-    src = attend(norm1(src)) + src;
-    return feed_forward(norm2(src)) + src;
-  }
-  src = norm1(attend(src) + src);
-  return norm2(feed_forward(src) + src);
-}
-
-Tensor TransformerEncoderLayer::forward(Tensor input) { return encode(std::move(input), {}); }
 
 }  // namespace kiln::nn

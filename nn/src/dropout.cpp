@@ -4,7 +4,9 @@
 
 namespace kiln::nn {
 
-Dropout::Dropout(double p, const InplaceOptions& options) : Dropout(options.inplace ? dropout_ : dropout, p) {}
+Dropout::Dropout(double p, const InplaceOptions& options) : Dropout(options.inplace ? dropout_ : dropout, p) {
+  cloneable<Dropout>(p, options);
+}
 Dropout::Dropout(Function function, double p) : function_(function), p_(p) {
   check_dropout_probability("Dropout", "p", p);
 }

@@ -9,7 +9,9 @@
 namespace kiln::nn {
 
 Linear::Linear(int64_t in_features, int64_t out_features, const LinearOptions& options)
-    : Quantizable(default_weight("Linear", {out_features, in_features}), options.bias) {}
+    : Quantizable(default_weight("Linear", {out_features, in_features}), options.bias) {
+  cloneable<Linear>(in_features, out_features, options);
+}
 
 Tensor Linear::forward(Tensor input) {
   if (is_quantized()) return quantized::linear(std::move(input), int8_layer(*this));

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "array_math.h"
-#include "hook_list.h"
 #include "inspection.h"
+#include "module_hooks.h"
 #include "shape_tag.h"
 #include "tensor_arrays.h"
 
@@ -32,11 +32,6 @@ std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named
 
 }  // namespace
 
-struct Module::Hooks {
-  std::shared_ptr<HookList<ForwardPreHook>> before = std::make_shared<HookList<ForwardPreHook>>();
-  std::shared_ptr<HookList<ForwardHook>> after = std::make_shared<HookList<ForwardHook>>();
-};
-
 Module::Module() = default;
 Module::Module(Module&&) noexcept = default;
 Module::~Module() = default;
@@ -59,6 +54,10 @@ Module& Module::operator=(Module&& other) noexcept {
   shape_limit_ = std::move(incoming.shape_limit_);
   hooks_ = std::move(incoming.hooks_);
   training_ = incoming.training_;
+  most_shapes_ = incoming.most_shapes_;
+  recipe_ = std::move(incoming.recipe_);
+  replacements_ = std::move(incoming.replacements_);
+  ++assignments_;
   return *this;
 }
 
@@ -77,20 +76,21 @@ Tensor Module::with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const 
   if (!hooks_) return body(std::move(input));
   auto& self = const_cast<Module&>(*this);
   for (const auto& hook : hooks_->before->current()) {
-    if (Tensor other = (*hook)(self, input); other.defined()) input = std::move(other);
+    if (Tensor other = hook->function(self, input); other.defined()) input = std::move(other);
   }
   const auto after = hooks_->after->current();
   if (after.empty()) return body(std::move(input));
   Tensor output = body(input);
   for (const auto& hook : after) {
-    if (Tensor other = (*hook)(self, input, output); other.defined()) output = std::move(other);
+    if (Tensor other = hook->function(self, input, output); other.defined()) output = std::move(other);
   }
   return output;
 }
 
 RemovableHandle Module::add_hook(ForwardPreHook before, ForwardHook after) {
   if (!hooks_) hooks_ = std::make_unique<Hooks>();
-  return before ? hooks_->before->add(std::move(before)) : hooks_->after->add(std::move(after));
+  const int64_t number = hooks_->registered++;
+  return before ? hooks_->before->add({number, std::move(before)}) : hooks_->after->add({number, std::move(after)});
 }
 
 Tensor Module::forward(Tensor /*input*/) {
@@ -110,6 +110,7 @@ Module::CallScope::CallScope(const Module& module, std::initializer_list<const T
 
 void Module::set_shape_limit(int64_t shapes) {
   shape_limit_ = shapes == cache::kUnbounded ? nullptr : std::make_unique<cache::ShapeLimit>(shapes);
+  most_shapes_ = shapes;
 }
 
 int64_t Module::shapes_held() const { return shape_limit_ ? shape_limit_->shapes_held() : 0; }
@@ -136,12 +137,19 @@ void Module::add_child(const std::string& name, std::shared_ptr<Module> module) 
 void Module::set_child(const std::string& name, std::shared_ptr<Module> module) {
   check_child(name, module.get());
   children_[&child_named(name) - children_.data()].module = std::move(module);
+  ++replacements_[name];
 }
 
 const Module::Child& Module::child_named(const std::string& name) const {
   const auto index = child_index_.find(name);
   if (index == child_index_.end()) fail("{}: there is no layer \"{}\"", type_name(*this), name);
   return children_[index->second];
+}
+
+Tensor& Module::own_tensor(const std::string& name) const {
+  const auto index = slot_index_.find(name);
+  if (index == slot_index_.end()) fail("{}: there is no parameter or buffer \"{}\"", type_name(*this), name);
+  return *slots_[index->second].tensor;
 }
 
 void Module::throw_wrong_type(const Child& child) const {

@@ -154,6 +154,14 @@ Tensor resized(Call& c) {
   return interpolate(c.input(), {.size = c.kernel, .mode = c.other_kind ? "nearest-exact" : "bilinear"});
 }
 
+/// Its steps are the input's last size.
+Tensor recurrent(Call& c) {
+  const Tensor x = c.input().permute({2, 0, 1});
+  const int64_t rows = (c.other_kind ? 3 : 4) * c.outputs;
+  const std::vector<RecurrentWeights> weights{{c.weight(rows, c.channels), c.weight(rows, c.outputs)}};
+  return c.other_kind ? gru(x, {}, weights).output : lstm(x, {}, weights).output;
+}
+
 /// An int8 layer has no gradient. Its weights are even, since CPUs without VNNI halve them.
 Tensor quantized(Call& c) {
   const NoGradGuard no_grad;
@@ -234,6 +242,7 @@ std::vector<Row> rows() {
       {"layer_norm", layer_normalization, {.size = {5, 6}}, "bias alpha kind"},
       {"rms_norm", rms_normalization, {.size = {5, 6}}, "alpha kind"},
       {"group_norm", group_normalization, {.size = {5, 6}}, "groups bias alpha"},
+      {"lstm", recurrent, {.size = {5}}, "outputs weight_layout kind"},
       {"arithmetic", arithmetic, {.size = {5, 6}}, "kind"},
       {"cat", joined, {.size = {5, 6}}, "dim kind"},
       {"interpolate", resized, {.size = {5, 6}, .kernel = {10, 12}}, "kernel kind"},

@@ -4,6 +4,8 @@
 
 #include <kiln/nn/activation.h>
 #include <kiln/nn/attention.h>
+#include <kiln/nn/averaged_model.h>
+#include <kiln/nn/clone.h>
 #include <kiln/nn/containers.h>
 #include <kiln/nn/convolution.h>
 #include <kiln/nn/dropout.h>
@@ -15,5 +17,7 @@
 #include <kiln/nn/normalization.h>
 #include <kiln/nn/pooling.h>
 #include <kiln/nn/quantize.h>
+#include <kiln/nn/recurrent.h>
 #include <kiln/nn/resize.h>
 #include <kiln/nn/summary.h>
+#include <kiln/nn/transformer.h>

@@ -22,6 +22,7 @@
 #include <kiln/ops/pooling.h>
 #include <kiln/ops/prelu.h>
 #include <kiln/ops/print.h>
+#include <kiln/ops/recurrent.h>
 #include <kiln/ops/reduction.h>
 #include <kiln/ops/resize.h>
 #include <kiln/ops/shape.h>

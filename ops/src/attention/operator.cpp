@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "array_math.h"
 #include "attention/fused.h"
@@ -98,6 +99,44 @@ struct Attention final : autograd::Operator {
   attention::Settings settings;
 };
 
+/// The batch of a key or value, as if each of its heads were there once for each of the query's that it serves.
+Shape served_batch(const Array& query, const char* name, const Array& shared) {
+  require(query.rank() >= 3 && shared.rank() >= 3,
+          "{}: enable_gqa needs a dimension of heads, but query and {} have shapes {} and {}", kOp, name, query.shape,
+          shared.shape);
+  Shape batch = batch_of(shared);
+  const int64_t heads = batch_of(query).back();
+  require(batch.back() == heads || (batch.back() > 0 && heads % batch.back() == 0),
+          "{}: with enable_gqa, the heads of {} must divide the query's, but they are {} and {}", kOp, name,
+          batch.back(), heads);
+  batch.back() = heads;
+  return batch;
+}
+
+/// `shape` with dimension -3 split in two.
+Shape with_heads(const Shape& shape, int64_t groups, int64_t each) {
+  const int64_t axis = shape.size() - 3;
+  return join(join(shape.slice(0, axis), {groups, each}), shape.slice(axis + 1, shape.size()));
+}
+
+/// The query's heads in groups, over which key and value are broadcast. These are copied only if their heads differ.
+Tensor attend_in_groups(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask, const Shape& scores,
+                        const attention::Settings& settings) {
+  const int64_t groups = std::lcm(key.size(-3), value.size(-3));
+  const int64_t each = query.size(-3) / groups;
+  const auto shared = [&](const Tensor& x) {
+    const int64_t heads = x.size(-3);
+    if (heads == 1 || heads == groups) return x.unsqueeze(-3);
+    return x.unsqueeze(-3).expand(with_heads(x.shape(), heads, groups / heads)).reshape(with_heads(x.shape(), groups, 1));
+  };
+  if (mask.defined() && mask.dim() >= 3) {
+    mask = mask.size(-3) == 1 ? mask.unsqueeze(-3) : mask.reshape(with_heads(mask.shape(), groups, each));
+  }
+  return call(Attention(with_heads(scores, groups, each), settings),
+              query.reshape(with_heads(query.shape(), groups, each)), shared(key), shared(value), mask)
+      .flatten(-4, -3);
+}
+
 }  // namespace
 
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
@@ -117,7 +156,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
           "{}: query, key and value must be [..., L, E], [..., S, E] and [..., S, V], but are {}, {} and {}", kOp,
           q.shape, k.shape, v.shape);
   check_dropout_probability(kOp, "dropout_p", options.dropout_p);
-  const Shape batch = broadcast_shapes(kOp, broadcast_shapes(kOp, batch_of(q), batch_of(k)), batch_of(v));
+  const Shape key_batch = options.enable_gqa ? served_batch(q, "key", k) : batch_of(k);
+  const Shape value_batch = options.enable_gqa ? served_batch(q, "value", v) : batch_of(v);
+  const Shape batch = broadcast_shapes(kOp, broadcast_shapes(kOp, batch_of(q), key_batch), value_batch);
   const Shape scores = join(batch, {matrix_shape(q)[0], matrix_shape(k)[0]});
   check_shape(kOp, scores);
   const Array mask = optional_array(options.attn_mask);
@@ -127,7 +168,11 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     require(broadcast_shapes(kOp, scores, mask.shape) == scores,
             "{}: attn_mask of shape {} does not broadcast to the scores' shape {}", kOp, mask.shape, scores);
   }
-  return call(Attention(scores, settings_of(query, options)), query, key, value, additive(options.attn_mask));
+  const attention::Settings settings = settings_of(query, options);
+  if (key_batch != batch_of(k) || value_batch != batch_of(v)) {
+    return attend_in_groups(query, key, value, additive(options.attn_mask), scores, settings);
+  }
+  return call(Attention(scores, settings), query, key, value, additive(options.attn_mask));
 }
 
 }  // namespace kiln

@@ -33,6 +33,7 @@ Options options(Call& call) {
   KILN_FIELD(divisor_override);
   KILN_FIELD(dropout);
   KILN_FIELD(dropout_p);
+  KILN_FIELD(enable_gqa);
   KILN_FIELD(eps);
   KILN_FIELD(groups);
   KILN_FIELD(ignore_index);

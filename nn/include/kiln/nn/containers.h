@@ -18,10 +18,10 @@ class ModuleList : public Module {
     const Child* child_;
   };
 
-  ModuleList() = default;
+  ModuleList() { cloneable<ModuleList>(); }
   /// As with any C++ type, `ModuleList{other_list}` is a move. To nest a single one, use `push_back`.
   template <std::derived_from<Module>... Layers>
-  explicit ModuleList(Layers... layers) {
+  explicit ModuleList(Layers... layers) : ModuleList() {
     (push_back(std::move(layers)), ...);
   }
 
@@ -56,9 +56,9 @@ class ModuleList : public Module {
 /// Calls its children in order. An empty one returns its input.
 class Sequential : public ModuleList {
  public:
-  Sequential() = default;
+  Sequential() { cloneable<Sequential>(); }
   template <std::derived_from<Module>... Layers>
-  explicit Sequential(Layers... layers) {
+  explicit Sequential(Layers... layers) : Sequential() {
     (push_back(std::move(layers)), ...);
   }
 
@@ -71,7 +71,7 @@ Sequential operator+(Sequential front, Sequential back);
 /// Children that are looked up by the names that `add` gave them.
 class ModuleDict : public Module {
  public:
-  ModuleDict() = default;
+  ModuleDict() { cloneable<ModuleDict>(); }
 
   /// The new layer may be of another type. References to the old one end.
   template <class Layer>

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -25,6 +26,39 @@ struct IncompatibleKeys {
   std::vector<std::string> unexpected_keys;
   std::vector<std::string> mismatched_keys;  ///< In both, with different shapes, or int8 in only one.
 };
+
+class Module;
+
+namespace cloning {
+
+class Copier;
+
+/// How to make a module again, as its constructor did. See `Module::cloneable`.
+struct Recipe {
+  virtual ~Recipe() = default;
+  virtual const std::type_info& type() const = 0;
+  virtual std::shared_ptr<Module> make_shared() const = 0;
+  /// False if `target` is of another type, or of one that cannot be assigned to.
+  virtual bool assign_to(Module& target) const = 0;
+};
+
+template <class M>
+struct RecipeOf final : Recipe {
+  explicit RecipeOf(std::function<M()> function) : make(std::move(function)) {}
+  const std::type_info& type() const override { return typeid(M); }
+  // NOLINTNEXTLINE(modernize-make-shared): that would move the module.
+  std::shared_ptr<Module> make_shared() const override { return std::shared_ptr<M>(new M(make())); }
+  bool assign_to(Module& target) const override {
+    if constexpr (std::is_move_assignable_v<M>) {
+      if (auto* same = dynamic_cast<M*>(&target)) return *same = make(), true;
+    }
+    return false;
+  }
+
+  std::function<M()> make;
+};
+
+}  // namespace cloning
 
 /// A layer or a model: named parameters, buffers and children, and a function of them.
 ///
@@ -128,6 +162,18 @@ class Module {
     self.Module::operator=(std::move(other));
   }
 
+  /// Lets `nn::clone` make this module again, as `M(arguments...)`. Each constructor of `M` calls it with its own
+  /// arguments. The children that a constructor adds need no such call.
+  template <class M, class... Arguments>
+  void cloneable(Arguments... arguments) {
+    cloneable_by([... kept = std::move(arguments)] { return M(unshared(kept)...); });
+  }
+  /// The same with a function that returns the new module. It must not refer to this one.
+  template <class Make>
+  void cloneable_by(Make make) {
+    recipe_ = std::make_shared<cloning::RecipeOf<decltype(make())>>(std::move(make));
+  }
+
   /// Applies the shape limit to one call. An `operator()` of the user's own starts with
   /// `const CallScope scope(*this, {&query, &key});`.
   class CallScope {
@@ -140,6 +186,9 @@ class Module {
 
   /// `body(input)` between the hooks. An `operator()` of the user's own needs it for hooks to run.
   Tensor with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const;
+
+  /// The parameter or buffer that this module added under `name`.
+  Tensor& own_tensor(const std::string& name) const;
 
   struct Child {
     std::string name;
@@ -166,6 +215,8 @@ class Module {
   }
 
  private:
+  friend class cloning::Copier;
+
   struct Slot {
     std::string name;
     bool is_parameter;
@@ -175,6 +226,12 @@ class Module {
   using ForwardPreHook = std::function<Tensor(Module&, const Tensor&)>;
   using ForwardHook = std::function<Tensor(Module&, const Tensor&, const Tensor&)>;
   struct Hooks;
+
+  template <class T>
+  static const T& unshared(const T& argument) {
+    return argument;
+  }
+  static Tensor unshared(const Tensor& argument) { return argument.defined() ? argument.detach().clone() : argument; }
 
   RemovableHandle add_hook(ForwardPreHook before, ForwardHook after);
   void check_name(const std::string& name) const;
@@ -194,6 +251,11 @@ class Module {
   std::unique_ptr<cache::ShapeLimit> shape_limit_;
   std::unique_ptr<Hooks> hooks_;
   bool training_ = true;
+  int64_t most_shapes_ = cache::kUnbounded;
+  std::shared_ptr<const cloning::Recipe> recipe_;
+  // Where these differ from a new module's, it has been changed since its construction.
+  int64_t assignments_ = 0;
+  std::map<std::string, int64_t> replacements_;
 };
 
 }  // namespace kiln::nn

@@ -12,6 +12,8 @@ struct AttentionOptions {
   double dropout_p = 0;
   bool is_causal = false;
   std::optional<double> scale;  ///< 1 / sqrt(E) if empty.
+  /// Lets key and value have fewer heads, along dimension -3, than the query. Each serves a run of the query's.
+  bool enable_gqa = false;
 };
 
 /// softmax(query key^T * scale) value, for query [..., L, E], key [..., S, E] and value [..., S, V]. A query that may
