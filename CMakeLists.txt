@@ -27,7 +27,7 @@ include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
 # Each layer sees only the ones before it.
-kiln_layer(base USES spdlog::spdlog)
+kiln_layer(base USES spdlog::spdlog libzip::zip)
 kiln_layer(cache ON base USES DNNL::dnnl)
 kiln_layer(engine ON cache USES OpenMP::OpenMP_CXX hwy::hwy nlohmann_json::nlohmann_json)
 kiln_layer(autograd ON engine)

@@ -7,7 +7,7 @@ source "$root/scripts/common.sh"
 [[ -x ${CONDA_PREFIX:-}/bin/clang++-22 && $# -gt 0 ]] || die "start this as: ./run exec scripts/fuzz.sh SECONDS [PARSERS]"
 seconds=$1
 shift
-(($# > 0)) || set -- safetensors index idx npy cifar image
+(($# > 0)) || set -- safetensors index idx npy npz cifar image
 build=$root/build-fuzz
 mkdir -p "$build"
 "$root/scripts/build.sh" kiln
@@ -18,13 +18,13 @@ flags=(-std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-reco
   -isystem "$CONDA_PREFIX/include" -Itests/support)
 for folder in */include */src; do flags+=("-I$folder"); done
 objects=()
-for source in tests/fuzz/parsers.cpp engine/src/{json_object,safetensors,shard_index}.cpp \
+for source in tests/fuzz/parsers.cpp base/src/archive.cpp engine/src/{json_object,safetensors,shard_index}.cpp \
   train/src/data/{array_file,cifar,idx,npy}.cpp train/src/image/{exif,jpeg,png,read}.cpp; do
   objects+=("$build/$(basename "$source").o")
   ccache clang++-22 "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
 clang++-22 "${flags[@]}" "${objects[@]}" -o "$build/fuzz" -Lbuild/lib -L"$CONDA_PREFIX/lib" \
-  -lkiln -lgtest -lfmt -lz -lpng -ljpeg -Wl,-rpath,"$root/build/lib:$CONDA_PREFIX/lib",-rpath-link,"$CONDA_PREFIX/lib"
+  -lkiln -lgtest -lfmt -lz -lzip -lpng -ljpeg -Wl,-rpath,"$root/build/lib:$CONDA_PREFIX/lib",-rpath-link,"$CONDA_PREFIX/lib"
 
 for parser in "$@"; do
   mkdir -p "$build/$parser"

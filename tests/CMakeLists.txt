@@ -55,10 +55,10 @@ if(KILN_SANITIZE STREQUAL thread)
   kiln_test_program(threads_test USES kiln_internals GTest::gmock GTest::gtest_main
                     SOURCES autograd/backward_test.cpp cache/allocations.cpp cache/models_test.cpp
                             cache/signature_cache_test.cpp nn/module_test.cpp nn/serving_test.cpp
-                            train/data_test.cpp)
+                            train/collate_test.cpp train/data_test.cpp)
 endif()
 
-set_property(SOURCE train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE train/npz_test.cpp train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
              KILN_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # PyTorch's results, on every kind of kernel.

@@ -148,6 +148,8 @@ void AtomicFile::write(const void* data, size_t bytes) {
   }
 }
 
+void AtomicFile::seek(uint64_t offset) { check(lseek(file_.get(), static_cast<off_t>(offset), SEEK_SET) >= 0); }
+
 void AtomicFile::commit() {
   check(fsync(file_.get()) == 0 && rename(partial_.c_str(), target_.c_str()) == 0);
   file_ = FileDescriptor();

@@ -59,6 +59,8 @@ class AtomicFile : Scoped {
 
   void write(const void* data, size_t bytes);
   void write(std::string_view text) { write(text.data(), text.size()); }
+  /// Where the next write starts.
+  void seek(uint64_t offset);
   /// Returns once the new contents are on the disk under the path.
   void commit();
 

@@ -1,5 +1,5 @@
 # Every rank runs the whole of distributed_test. Without a launcher it is a job of one rank.
-kiln_test_program(distributed_test SOURCES ranks_test.cpp USES GTest::gmock GTest::gtest_main)
+kiln_test_program(distributed_test SOURCES ranks_test.cpp sampler_test.cpp USES GTest::gmock GTest::gtest_main)
 kiln_test(distributed.one_rank COMMAND distributed_test)
 if(NOT KILN_MPI)
   return()

@@ -12,6 +12,7 @@
 #include <map>
 
 #include "../train/image_files.h"
+#include "../train/zip_files.h"
 #include "file.h"
 #include "idx_files.h"
 #include "safetensors.h"
@@ -26,7 +27,7 @@ using namespace std::string_literals;
 constexpr data::ReadOptions kSmall{.max_bytes = 1 << 20};
 
 void read_pictures(const std::string& path) {
-  for (const ImageMode mode : {ImageMode::Unchanged, ImageMode::Gray, ImageMode::RGBA}) {
+  for (const ImageMode mode : {ImageMode::Unchanged, ImageMode::Gray, ImageMode::RGBA, ImageMode::Raw}) {
     read_image(path, {.mode = mode, .apply_exif_orientation = true, .max_pixels = 1 << 16}).contiguous();
   }
 }
@@ -44,6 +45,7 @@ const std::map<std::string, void (*)(const std::string&)> kParsers{
      }},
     {"idx", [](const std::string& path) { data::read_idx(path, kSmall); }},
     {"npy", [](const std::string& path) { data::read_npy(path, kSmall); }},
+    {"npz", [](const std::string& path) { data::read_npz(path, {.max_bytes = kSmall.max_bytes}); }},
     {"cifar",
      [](const std::string& path) {
        (std::ifstream(path, std::ios::ate).tellg() % 2 == 0 ? data::read_cifar100 : data::read_cifar10)(path, kSmall);
@@ -53,9 +55,11 @@ const std::map<std::string, void (*)(const std::string&)> kParsers{
 void write_seeds() {
   const std::string exif = "\xff\xe1\0\x1c"s + "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0"s;
   const std::string header = "{'descr': '<f2', 'fortran_order': False, 'shape': (2, 3), }\n";
+  const std::string npy = "\x93NUMPY\x01\0"s + static_cast<char>(header.size()) + '\0' + header + std::string(12, 1);
   const std::string files[] = {
       idx_header(0x0b, {2, 3}) + std::string(12, 1),
-      "\x93NUMPY\x01\0"s + static_cast<char>(header.size()) + '\0' + header + std::string(12, 1),
+      npy,
+      zip64_file({{"a.npy", npy}, {"b.npy", npy, 8}}),
       std::string(3073, 1),
       std::string(3074, 1),
       PngFile{.rows = {{1, 2}}}.bytes(),
@@ -70,6 +74,7 @@ void write_seeds() {
     std::ofstream(name, std::ios::binary) << files[i];
     write_gzipped(name + ".gz", files[i]);
   }
+  data::write_npz({{"a", ones({2})}, {"b", arange(3)}}, "seed.npz", {.compressed = true});
   safetensors::write({{"a", Array::empty({2, 0})}, {"b", Array::empty({2}, DType::Int64)}}, "seed", {{"key", "value"}});
 }
 

@@ -2,6 +2,7 @@
 #include <kiln/random.h>
 #include <kiln/settings.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "distributed/collectives.h"
@@ -29,6 +30,32 @@ void set_random_state(const StateDict& state) {
   distributed::job::separate_random_numbers();
 }
 
+/// A number that neither int64 nor float64 holds becomes "parts": (a + b + c) * 2^d.
+StateDict number_state(long double number, bool is_integer) {
+  if (is_integer && number <= INT64_MAX) return {{"value", number_entry(static_cast<int64_t>(number))}};
+  const auto rounded = static_cast<double>(number);
+  if (!is_integer && (rounded == number || std::isnan(number))) return {{"value", number_entry(rounded)}};
+  const Array parts = Array::empty({4}, DType::Float64);
+  int exponent = 0;
+  long double rest = std::frexp(number, &exponent);
+  for (double& part : std::span(parts.write<double>(), 3)) {
+    part = static_cast<double>(rest);
+    rest -= part;
+  }
+  parts.write<double>()[3] = exponent;
+  return {{"parts", wrap(parts)}};
+}
+
+long double number_in(StateReader state, bool is_integer) {
+  if (state.contains("parts")) {
+    const std::vector<double> parts = state.take("parts", {4}).to_vector<double>();
+    return std::scalbln(static_cast<long double>(parts[0]) + parts[1] + parts[2], std::lround(parts[3]));
+  }
+  if (is_integer) return state.integer("value");
+  const Tensor value = state.take("value", {});
+  return is_floating_point(value.dtype()) ? value.item<double>() : static_cast<long double>(value.item<int64_t>());
+}
+
 StateDict snapshot(StateDict state) {
   for (auto& [name, tensor] : state) tensor = tensor.detach().clone();
   return state;
@@ -48,17 +75,20 @@ Checkpoint& Checkpoint::add(const std::string& name, std::function<StateDict()> 
   return *this;
 }
 
-Checkpoint& Checkpoint::track(const std::string& name, int64_t& value) {
+Checkpoint& Checkpoint::add_number(const std::string& name, bool is_integer, std::function<long double()> get,
+                                   std::function<bool(long double)> set) {
   return add(
-      name, [&value] { return StateDict{{"value", number_entry(value)}}; },
-      [&value, name](const StateDict& state) { value = StateReader(name, state).integer("value"); });
+      name, [=, get = std::move(get)] { return number_state(get(), is_integer); },
+      [=, set = std::move(set)](const StateDict& state) {
+        const long double saved = number_in(StateReader(name, state), is_integer);
+        // Only a whole number may reach the conversion to an integer.
+        require((!is_integer || saved == std::trunc(saved)) && set(saved),
+                "{}: the variable's type cannot hold the saved value {:.21g}", name, saved);
+      });
 }
 
-Checkpoint& Checkpoint::track(const std::string& name, double& value) {
-  return add(
-      name, [&value] { return StateDict{{"value", number_entry(value)}}; },
-      [&value, name](const StateDict& state) { value = StateReader(name, state).real("value"); });
-}
+Checkpoint& Checkpoint::track(const std::string& name, int64_t& value) { return track<int64_t>(name, value); }
+Checkpoint& Checkpoint::track(const std::string& name, double& value) { return track<double>(name, value); }
 
 Checkpoint& Checkpoint::expect(const std::string& name, const std::string& value) {
   settings_[name] = value;

@@ -3,6 +3,7 @@
 #include <kiln/serialize.h>
 
 #include <functional>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,24 @@ class Checkpoint {
     return add(
         name, [&part] { return part.state_dict(); }, [&part](const StateDict& state) { part.load_state_dict(state); });
   }
-  /// A variable of the user's own, such as the best accuracy so far.
+  /// A variable of any arithmetic type, such as the best accuracy so far. `load` refuses a value that it cannot hold
+  /// exactly.
+  template <class Number>
+    requires std::is_arithmetic_v<Number>
+  Checkpoint& track(const std::string& name, Number& value) {
+    using Limits = std::numeric_limits<Number>;
+    static_assert(!std::is_const_v<Number>, "load writes to a tracked variable; for a constant, call expect");
+    static_assert(Limits::is_specialized && Limits::digits <= std::numeric_limits<long double>::digits,
+                  "a checkpoint holds no number that is wider than long double");
+    const auto set = [&value](long double saved) {
+      if (Limits::is_integer && (saved < Limits::lowest() || saved > Limits::max())) return false;
+      const auto converted = static_cast<Number>(saved);
+      if (converted < saved || converted > saved) return false;  // NaN passes.
+      value = converted;
+      return true;
+    };
+    return add_number(name, Limits::is_integer, [&value] { return static_cast<long double>(value); }, set);
+  }
   Checkpoint& track(const std::string& name, int64_t& value);
   Checkpoint& track(const std::string& name, double& value);
   /// A setting of the run. `load` refuses a file that was saved with another value.
@@ -51,6 +69,8 @@ class Checkpoint {
   };
 
   Checkpoint& add(const std::string& name, std::function<StateDict()> get, std::function<void(const StateDict&)> set);
+  Checkpoint& add_number(const std::string& name, bool is_integer, std::function<long double()> get,
+                         std::function<bool(long double)> set);
   void check_metadata(const std::string& path) const;
   std::vector<StateDict> read_parts(const std::string& path) const;
   void set_parts(std::vector<StateDict> states, const std::string& path) const;

@@ -9,7 +9,10 @@
 namespace kiln {
 
 /// The channels of a decoded image. Alpha is dropped, not blended, as in torchvision.
-enum class ImageMode : uint8_t { Unchanged = 0, Gray = 1, GrayAlpha = 2, RGB = 3, RGBA = 4 };
+///
+/// Raw is for masks and depth maps. It gives the numbers that a PNG file stores: a palette's indices, values of 1, 2 or
+/// 4 bits unscaled, and values of 16 bits as int64. For a JPEG file it is Unchanged.
+enum class ImageMode : uint8_t { Unchanged = 0, Gray = 1, GrayAlpha = 2, RGB = 3, RGBA = 4, Raw = 5 };
 
 struct ReadImageOptions {
   /// Unchanged keeps grey and alpha, but still turns a palette or CMYK into RGB.
@@ -20,8 +23,8 @@ struct ReadImageOptions {
   int64_t max_pixels = 250'000'000;
 };
 
-/// Gives uint8 whatever the file's depth. The contents decide the format, not the name. A damaged file throws an Error
-/// with its path and the cause.
+/// Gives uint8 whatever the file's depth, unless the mode is Raw. The contents decide the format, not the name. A
+/// damaged file throws an Error with its path and the cause.
 Tensor read_image(const std::string& path, const ReadImageOptions& options = {});
 /// The same for a file's bytes.
 Tensor decode_image(std::string_view bytes, const ReadImageOptions& options = {});

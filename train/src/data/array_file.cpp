@@ -67,6 +67,24 @@ const Encoding* find_encoding(std::string_view name) {
   return found == kEncodings.end() ? nullptr : found;
 }
 
+const Encoding& native_encoding(DType dtype) {
+  return *std::ranges::find_if(kEncodings, [=](const Encoding& encoding) {
+    return encoding.dtype == dtype && encoding.bytes == size_of(dtype);
+  });
+}
+
+double bytes_needed(const Shape& shape, const Encoding& encoding) {
+  auto needed = static_cast<double>(size_of(encoding.dtype));
+  for (const int64_t size : shape) needed *= static_cast<double>(std::max<int64_t>(size, 1));
+  return needed;
+}
+
+ArrayFile::ArrayFile(std::string_view reader, const ZipReader& archive, const ZipReader::Member& member)
+    : reader_(reader),
+      path_(fmt::format("{:?} in {}", member.name, archive.path())),
+      file_(nullptr, gzclose),
+      member_(archive.open(member)) {}
+
 ArrayFile::ArrayFile(std::string_view reader, const std::string& path)
     : reader_(reader), path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
   if (!file_) refuse(std::generic_category().message(errno));
@@ -79,6 +97,7 @@ void ArrayFile::refuse_short(size_t got, size_t bytes, std::string_view part) co
 }
 
 size_t ArrayFile::read_some(void* to, size_t bytes) {
+  if (member_) return member_->read(to, bytes);
   const size_t got = gzfread(to, 1, bytes, file_.get());
   int code = Z_OK;
   const char* message = gzerror(file_.get(), &code);
@@ -110,6 +129,10 @@ uint64_t ArrayFile::read_unsigned(size_t bytes, std::endian order, std::string_v
 }
 
 void ArrayFile::check_room(size_t bytes) const {
+  if (member_) {
+    if (member_->left() < bytes) refuse_short(member_->left(), bytes, "values");
+    return;
+  }
   std::error_code is_a_pipe;
   const uint64_t size = std::filesystem::file_size(path_, is_a_pipe);
   if (is_a_pipe) return;
@@ -123,9 +146,7 @@ void ArrayFile::check_room(size_t bytes) const {
 
 Array ArrayFile::read_values(const Shape& shape, const Encoding& encoding, std::endian order,
                              const ReadOptions& options) {
-  auto needed = static_cast<double>(size_of(encoding.dtype));
-  for (const int64_t size : shape) needed *= static_cast<double>(std::max<int64_t>(size, 1));
-  if (needed > std::min(static_cast<double>(options.max_bytes), 0x1p62)) {
+  if (bytes_needed(shape, encoding) > std::min(static_cast<double>(options.max_bytes), 0x1p62)) {
     refuse(fmt::format("its shape {} takes more than max_bytes, which is {}", shape, options.max_bytes));
   }
   const auto count = static_cast<size_t>(shape.numel());
@@ -134,7 +155,7 @@ Array ArrayFile::read_values(const Shape& shape, const Encoding& encoding, std::
   Array array = Array::empty(shape, encoding.dtype);
   std::byte* values = array.write_bytes();
   read_all(values, count * encoding.bytes, "values");
-  // Reaching the end is also what makes zlib verify the checksum.
+  // Reaching the end is also what verifies the checksum.
   char extra = 0;
   if (read_some(&extra, 1) != 0) refuse(fmt::format("it holds more than the {} values of its header", shape));
   if (cut_short_) refuse("it is cut short, before the end of its gzip stream");

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "archive.h"
 #include "array.h"
 
 struct gzFile_s;
@@ -24,11 +25,17 @@ struct Encoding {
 
 /// Null if there is none of that name.
 const Encoding* find_encoding(std::string_view name);
+/// The one that holds `dtype` as it is.
+const Encoding& native_encoding(DType dtype);
 
-/// A header and then one array, gzipped or not, read from front to back.
+/// What a tensor of this shape takes in memory. A size of 0 counts as 1, so that the others are bounded too.
+double bytes_needed(const Shape& shape, const Encoding& encoding);
+
+/// A header and then one array, read from front to back: a file, gzipped or not, or a member of an archive.
 class ArrayFile {
  public:
   ArrayFile(std::string_view reader, const std::string& path);
+  ArrayFile(std::string_view reader, const ZipReader& archive, const ZipReader::Member& member);
 
   [[noreturn]] void refuse(std::string_view cause) const;
 
@@ -47,6 +54,7 @@ class ArrayFile {
   std::string_view reader_;
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  std::optional<ZipReader::Stream> member_;
   bool cut_short_ = false;  ///< zlib forgets it at the next read.
 };
 

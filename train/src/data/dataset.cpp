@@ -15,10 +15,19 @@ namespace {
 
 struct Computed {
   int64_t count;
-  std::function<Sample(int64_t)> get;
+  std::function<Fields(int64_t)> get;
 
   int64_t size() const { return count; }
 };
+
+Sample as_sample(Fields fields, int64_t index) {
+  require(fields.size() <= 2,
+          "sample {0} has {1} fields, but a Sample holds two; read it with fields({0}), or loop over a loader's "
+          "batches<{1}>()",
+          index, fields.size());
+  fields.resize(2);
+  return {std::move(fields[0]), std::move(fields[1])};
+}
 
 std::vector<int64_t> part_sizes(int64_t samples, const std::vector<Scalar>& lengths) {
   const bool are_counts = std::ranges::all_of(lengths, &Scalar::is_integer);
@@ -47,15 +56,19 @@ int64_t AnyDataset::checked_size(int64_t size) {
   return size;
 }
 
-Tensor AnyDataset::as_target(Scalar target) {
-  const DType dtype = target.is_integer() ? DType::Int64 : DType::Float32;
-  require_fits("a dataset's target", target, dtype);
-  return wrap(filled({}, target, dtype));
+Tensor AnyDataset::as_field(Scalar number) {
+  const DType dtype = number.is_integer() ? DType::Int64 : DType::Float32;
+  require_fits("a dataset's target", number, dtype);
+  return wrap(filled({}, number, dtype));
 }
 
-Sample AnyDataset::get(int64_t index) const {
+Sample AnyDataset::get(int64_t index) const { return as_sample(fields(index), index); }
+
+Fields AnyDataset::fields(int64_t index) const {
   require(index >= 0 && index < size_, "a dataset of {} samples has no sample {}", size_, index);
-  return get_(index);
+  Fields sample = get_(index);
+  require(!sample.empty(), "a sample must have a field, but sample {} has none", index);
+  return sample;
 }
 
 TensorDataset::TensorDataset(Tensor inputs, Tensor targets) : inputs_(std::move(inputs)), targets_(std::move(targets)) {
@@ -67,15 +80,40 @@ TensorDataset::TensorDataset(Tensor inputs, Tensor targets) : inputs_(std::move(
           inputs_.shape());
 }
 
-Sample TensorDataset::get(int64_t index) const {
-  return {inputs_[index], targets_.defined() ? targets_[index] : Tensor()};
+void TensorDataset::add(Tensor field) {
+  const Shape& shape = array_of("TensorDataset", field).shape;
+  require(!shape.empty() && shape[0] == size(),
+          "TensorDataset: each tensor must have a row for each input, but field {} has shape {} and the inputs {}",
+          others_.size() + 2, shape, inputs_.shape());
+  others_.push_back(std::move(field));
+}
+
+Sample TensorDataset::get(int64_t index) const { return as_sample(fields(index), index); }
+
+Fields TensorDataset::fields(int64_t index) const {
+  Fields sample{inputs_[index], targets_.defined() ? targets_[index] : Tensor()};
+  for (const Tensor& field : others_) sample.push_back(field[index]);
+  return sample;
 }
 
 AnyDataset Transformed(AnyDataset dataset, Transform transform) {
   if (!transform) return dataset;
   return Computed{dataset.size(), [dataset, transform = std::move(transform)](int64_t index) {
-                    auto [input, target] = dataset.get(index);
-                    return Sample{transform(std::move(input)), std::move(target)};
+                    Fields sample = dataset.fields(index);
+                    sample[0] = transform(std::move(sample[0]));
+                    return sample;
+                  }};
+}
+
+AnyDataset JointlyTransformed(AnyDataset dataset, JointTransform transform) {
+  if (!transform) return dataset;
+  return Computed{dataset.size(), [dataset, transform = std::move(transform)](int64_t index) {
+                    Fields sample = dataset.fields(index);
+                    require(sample.size() >= 2, "JointlyTransformed: sample {} has an input, but no target", index);
+                    auto [input, target] = transform(std::move(sample[0]), std::move(sample[1]));
+                    sample[0] = std::move(input);
+                    sample[1] = std::move(target);
+                    return sample;
                   }};
 }
 
@@ -85,7 +123,7 @@ AnyDataset Subset(AnyDataset dataset, std::vector<int64_t> indices) {
             index);
   }
   return Computed{std::ssize(indices), [dataset = std::move(dataset), indices = std::move(indices)](int64_t index) {
-                    return dataset.get(indices[static_cast<size_t>(index)]);
+                    return dataset.fields(indices[static_cast<size_t>(index)]);
                   }};
 }
 
@@ -94,7 +132,7 @@ AnyDataset ConcatDataset(std::vector<AnyDataset> datasets) {
   for (const AnyDataset& dataset : datasets) starts.push_back(starts.back() + dataset.size());
   return Computed{starts.back(), [datasets = std::move(datasets), starts](int64_t index) {
                     const auto part = static_cast<size_t>(std::ranges::upper_bound(starts, index) - starts.begin() - 1);
-                    return datasets[part].get(index - starts[part]);
+                    return datasets[part].fields(index - starts[part]);
                   }};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <kiln/data/dataset.h>
+#include <kiln/data/collate.h>
+#include <kiln/data/sampler.h>
 #include <kiln/random.h>
 
 #include <vector>
@@ -14,24 +15,35 @@ struct Source {
   bool shuffle = false;
   uint64_t seed = 0;
   bool sharded = false;
+  std::optional<Sampler> sampler;
 
+  /// Those of an epoch.
+  int64_t samples() const { return sampler ? sampler->num_samples : dataset.size(); }
   /// Those of a batch on all ranks together.
-  int64_t rows(int64_t batch) const { return std::min(batch_size, dataset.size() - (batch * batch_size)); }
+  int64_t rows(int64_t batch) const { return std::min(batch_size, samples() - (batch * batch_size)); }
 };
 
 /// The batches of one epoch. Any thread may make any of them, at any time, and gets the same values.
 class Epoch {
  public:
-  Epoch(const Source& source, int64_t epoch);
+  using Collate = std::function<std::shared_ptr<void>(const Samples&)>;
 
-  Sample batch(int64_t index) const;
+  /// Without a collate function, each batch is a Sample.
+  Epoch(const Source& source, int64_t epoch, Collate collate);
+
+  std::shared_ptr<void> batch(int64_t index) const;
 
  private:
+  int64_t sample_at(int64_t place) const { return order_.empty() ? place : order_[static_cast<size_t>(place)]; }
+  Generator stream_at(int64_t place) const;
   Sample stack(int64_t first, int64_t rows) const;
+  Samples gather(int64_t first, int64_t rows) const;
 
   const Source* source_;
+  Collate collate_;
   Generator sample_streams_;
-  std::vector<int64_t> order_;  ///< Empty without shuffling.
+  Generator collate_streams_;
+  std::vector<int64_t> order_;  ///< Empty for the dataset's own order.
 };
 
 }  // namespace kiln::data

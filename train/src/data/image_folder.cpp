@@ -18,14 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Sorted, and without what is hidden: macOS leaves a "._cat.jpg" beside "cat.jpg", and it is no image.
-std::vector<fs::path> visible_entries(const fs::path& folder) {
+std::vector<fs::path> visible_entries(std::string_view op, const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
     if (!name.starts_with('.') && name != "__MACOSX" && name != "@eaDir") entries.push_back(entry->path());
   }
-  require(!error, "ImageFolder: cannot list {}: {}", folder.string(), error.message());
+  require(!error, "{}: cannot list {}: {}", op, folder.string(), error.message());
   std::ranges::sort(entries);
   return entries;
 }
@@ -41,6 +41,7 @@ bool is_unsupported_image(const fs::path& path) {
 }
 
 struct Walk {
+  std::string_view op;
   std::vector<std::string> images;
   std::vector<std::string> unsupported;
   std::set<fs::path> ancestors;  ///< A link to one of these would never end.
@@ -49,7 +50,7 @@ struct Walk {
     std::error_code unlistable;
     const fs::path real = fs::canonical(folder, unlistable);
     if (!ancestors.insert(real).second) return;
-    const std::vector<fs::path> entries = visible_entries(folder);
+    const std::vector<fs::path> entries = visible_entries(op, folder);
     std::vector<fs::path> subfolders;
     for (const fs::path& entry : entries) {
       if (is_folder(entry)) {
@@ -63,12 +64,25 @@ struct Walk {
     for (const fs::path& subfolder : subfolders) visit(subfolder);
     ancestors.erase(real);
   }
+
+  void warn_of_unsupported() const {
+    if (unsupported.empty()) return;
+    logging::warn(fmt::format("{}: left out {} image(s) that are neither JPEG nor PNG, such as {}", op,
+                              unsupported.size(), unsupported.front()));
+  }
 };
 
 }  // namespace
 
+std::vector<std::string> list_images(const std::string& folder) {
+  Walk walk{.op = "list_images"};
+  walk.visit(folder);
+  walk.warn_of_unsupported();
+  return std::move(walk.images);
+}
+
 ImageFolder::ImageFolder(const std::string& root, ImageFolderOptions options) : options_(std::move(options)) {
-  std::vector<fs::path> folders = visible_entries(root);
+  std::vector<fs::path> folders = visible_entries("ImageFolder", root);
   std::erase_if(folders, [](const fs::path& entry) { return !is_folder(entry); });
   require(!folders.empty(), "ImageFolder: {} must have a subfolder for each class, but has none", root);
   std::vector<std::string>& names = options_.classes;
@@ -80,7 +94,7 @@ ImageFolder::ImageFolder(const std::string& root, ImageFolderOptions options) : 
   for (int64_t label = 0; label < std::ssize(names); ++label) labels.emplace(names[label], label);
 
   std::error_code unlistable;
-  Walk walk{.ancestors = {fs::canonical(root, unlistable)}};
+  Walk walk{.op = "ImageFolder", .ancestors = {fs::canonical(root, unlistable)}};
   for (const fs::path& folder : folders) {
     const auto label = labels.find(folder.filename());
     require(label != labels.end(), "ImageFolder: {} is not one of the classes {}", folder.string(), names);
@@ -89,10 +103,7 @@ ImageFolder::ImageFolder(const std::string& root, ImageFolderOptions options) : 
             "ImageFolder: {} holds no JPEG or PNG file; remove it, or set allow_empty", folder.string());
     for (std::string& path : std::exchange(walk.images, {})) samples_.push_back({std::move(path), label->second});
   }
-  if (!walk.unsupported.empty()) {
-    logging::warn(fmt::format("ImageFolder: left out {} image(s) that are neither JPEG nor PNG, such as {}",
-                              walk.unsupported.size(), walk.unsupported.front()));
-  }
+  walk.warn_of_unsupported();
 }
 
 Sample ImageFolder::get(int64_t index) const {

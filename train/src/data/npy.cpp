@@ -1,9 +1,14 @@
+#include <fmt/ranges.h>
 #include <kiln/data/formats.h>
 
 #include <algorithm>
 #include <charconv>
+#include <deque>
+#include <ranges>
 
+#include "array_math.h"
 #include "data/array_file.h"
+#include "file.h"
 #include "tensor_arrays.h"
 
 namespace kiln::data {
@@ -11,6 +16,9 @@ namespace {
 
 // NumPy's own limit. The header of an array of plain numbers takes about 100 bytes.
 constexpr uint64_t kMostHeaderBytes = 10'000;
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kExtension = ".npy";
 
 struct Header {
   std::optional<std::string> descr;
@@ -105,8 +113,8 @@ class HeaderParser {
 
 Header read_header(ArrayFile& file) {
   const std::string magic = file.read(8, "header");
-  if (magic.starts_with("PK")) file.refuse("it is a zip archive such as an .npz file; unzip it to get its .npy files");
-  if (!magic.starts_with("\x93NUMPY")) file.refuse("it is not an .npy file, which numpy.save writes");
+  if (magic.starts_with("PK")) file.refuse("it is a zip archive such as an .npz file, which read_npz reads");
+  if (!magic.starts_with(kMagic)) file.refuse("it is not an .npy file, which numpy.save writes");
   const int version = static_cast<uint8_t>(magic[6]);
   if (version < 1 || version > 3) file.refuse(fmt::format("its format is version {}, not 1, 2 or 3", version));
   const uint64_t length = file.read_unsigned(version == 1 ? 2 : 4, std::endian::little, "header's length");
@@ -116,27 +124,117 @@ Header read_header(ArrayFile& file) {
   return HeaderParser(file, file.read(length, "header")).parse();
 }
 
-}  // namespace
-
-Tensor read_npy(const std::string& path, const ReadOptions& options) {
-  ArrayFile file("read_npy", path);
-  const Header header = read_header(file);
+const Encoding& encoding_of(const ArrayFile& file, const Header& header) {
   std::string_view type = *header.descr;
-  const std::endian order = type.starts_with('>') ? std::endian::big : std::endian::little;
   if (type.find_first_of("<>|=") == 0) type.remove_prefix(1);
   if (type == "O") file.refuse("it holds pickled Python objects, such as rows of unequal length, and not numbers");
   const Encoding* encoding = find_encoding(type);
   if (encoding == nullptr) {
     file.refuse(fmt::format("its type {:?} is not bool, an integer, float16, float32 or float64", *header.descr));
   }
+  return *encoding;
+}
 
-  Array values = file.read_values(*header.shape, *encoding, order, options);
+Tensor read_array(ArrayFile file, const ReadOptions& options) {
+  const Header header = read_header(file);
+  const std::endian order = header.descr->starts_with('>') ? std::endian::big : std::endian::little;
+  Array values = file.read_values(*header.shape, encoding_of(file, header), order, options);
   if (*header.fortran_order) {
     Shape axes;
     for (int64_t axis = values.rank(); axis-- > 0;) axes.push_back(axis);
     values.strides = strides_in_order(values.shape, axes);
   }
   return wrap(std::move(values)).contiguous();
+}
+
+using Members = std::map<std::string, const ZipReader::Member*>;
+
+/// Those in `names`, or else all, by the names that NumPy gives them.
+Members arrays_in(const ZipReader& archive, const std::vector<std::string>& names) {
+  Members all;
+  for (const ZipReader::Member& member : archive.members()) {
+    // macOS adds such namesakes to what it zips.
+    if (!member.name.ends_with(kExtension) || member.name.starts_with("__MACOSX/")) continue;
+    all[member.name.substr(0, member.name.size() - kExtension.size())] = &member;
+  }
+  require(!all.empty() || archive.members().empty(),
+          "read_npz: cannot read {}: it is a zip archive without .npy files, and not what numpy.savez writes",
+          archive.path());
+  if (names.empty()) return all;
+  Members chosen;
+  for (const std::string& name : names) {
+    require(all.contains(name), "read_npz: {} has no array {:?}, but has {}", archive.path(), name,
+            std::views::keys(all));
+    chosen[name] = all[name];
+  }
+  return chosen;
+}
+
+/// The two pieces of an .npy file.
+struct Encoded {
+  std::string header;
+  Array values;
+
+  Encoded(std::string_view op, const Tensor& tensor) : values(to_contiguous(array_of(op, tensor))) {
+    static_assert(std::endian::native == std::endian::little);
+    constexpr size_t kPrefixBytes = 10;
+    constexpr size_t kAlignment = 64;
+    const Encoding& encoding = native_encoding(values.dtype);
+    std::string text = fmt::format(
+        "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", encoding.bytes == 1 ? '|' : '<',
+        encoding.name, fmt::join(values.shape.begin(), values.shape.end(), ", "), values.rank() == 1 ? "," : "");
+    text += std::string(kAlignment - 1 - ((kPrefixBytes + text.size()) % kAlignment), ' ') + '\n';
+    header =
+        std::string(kMagic) + '\1' + '\0' + static_cast<char>(text.size()) + static_cast<char>(text.size() >> 8) + text;
+  }
+
+  std::string_view bytes() const {
+    return {reinterpret_cast<const char*>(values.read_bytes()), values.numel() * size_of(values.dtype)};
+  }
+};
+
+}  // namespace
+
+Tensor read_npy(const std::string& path, const ReadOptions& options) {
+  return read_array(ArrayFile("read_npy", path), options);
+}
+
+StateDict read_npz(const std::string& path, const ReadNpzOptions& options) {
+  const ZipReader archive(path);
+  const Members members = arrays_in(archive, options.names);
+  double needed = 0;
+  for (const auto& [name, member] : members) {
+    ArrayFile file("read_npz", archive, *member);
+    const Header header = read_header(file);
+    needed += bytes_needed(*header.shape, encoding_of(file, header));
+  }
+  require(needed <= static_cast<double>(options.max_bytes),
+          "read_npz: cannot read {}: its arrays take {:.0f} bytes, and max_bytes is {}", path, needed,
+          options.max_bytes);
+  StateDict arrays;
+  for (const auto& [name, member] : members) {
+    arrays[name] = read_array(ArrayFile("read_npz", archive, *member), {options.max_bytes});
+  }
+  return arrays;
+}
+
+void write_npy(const Tensor& tensor, const std::string& path) {
+  const Encoded encoded("write_npy", tensor);
+  AtomicFile file(path);
+  file.write(encoded.header);
+  file.write(encoded.bytes());
+  file.commit();
+}
+
+void write_npz(const StateDict& tensors, const std::string& path, const WriteNpzOptions& options) {
+  std::deque<Encoded> files;
+  std::vector<ZipContents> members;
+  for (const auto& [name, tensor] : tensors) {
+    require(tensor.defined(), "write_npz: {:?} is undefined", name);
+    const Encoded& file = files.emplace_back("write_npz", tensor);
+    members.push_back({name + std::string(kExtension), {file.header, file.bytes()}});
+  }
+  write_zip(path, members, options.compressed);
 }
 
 }  // namespace kiln::data

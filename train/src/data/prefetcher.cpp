@@ -36,11 +36,11 @@ bool may_use_tbb() {
 class Prefetcher::Workers {
  public:
   struct Result {
-    Sample batch;
+    Batch batch;
     std::exception_ptr failure;
   };
 
-  Workers(const std::function<Sample(int64_t)>& make, int64_t first, int64_t last, int count, size_t capacity)
+  Workers(const std::function<Batch(int64_t)>& make, int64_t first, int64_t last, int count, size_t capacity)
       : make_(&make),
         last_(last),
         threads_(std::clamp(CPU_COUNT(&cpus_), 1, count)),
@@ -134,7 +134,7 @@ class Prefetcher::Workers {
     announce([&] { ready_.emplace(index, std::move(result)); });
   }
 
-  const std::function<Sample(int64_t)>* make_;
+  const std::function<Batch(int64_t)>* make_;
   int64_t last_;
   bool pinned_ = openmp::pins_threads();
   cpu_set_t cpus_ = openmp::unpinned_cpus();
@@ -150,7 +150,7 @@ class Prefetcher::Workers {
   std::thread thread_;
 };
 
-Prefetcher::Prefetcher(std::function<Sample(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity)
+Prefetcher::Prefetcher(std::function<Batch(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity)
     : make_(std::move(make)), next_(first), process_(getpid()) {
   if (process::is_exiting()) return;
   openmp::enter();
@@ -163,7 +163,7 @@ Prefetcher::~Prefetcher() {
   if (getpid() != process_) std::ignore = workers_.release();
 }
 
-Sample Prefetcher::pop() {
+Prefetcher::Batch Prefetcher::pop() {
   const int64_t index = next_++;
   auto result = workers_ && getpid() == process_ ? workers_->take(index) : std::nullopt;
   if (!result) return make_(index);

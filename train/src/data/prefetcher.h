@@ -1,9 +1,9 @@
 #pragma once
 
-#include <kiln/data/dataset.h>
 #include <kiln/scoped.h>
 #include <sys/types.h>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 
@@ -13,17 +13,19 @@ namespace kiln::data {
 /// Where they are gone, in a forked child or once the process exits, each batch is made as it is asked for.
 class Prefetcher : Scoped {
  public:
-  Prefetcher(std::function<Sample(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity);
+  using Batch = std::shared_ptr<void>;
+
+  Prefetcher(std::function<Batch(int64_t)> make, int64_t first, int64_t last, int workers, size_t capacity);
   /// Waits for the batches that were begun.
   ~Prefetcher();
 
   /// The next batch in order, or the exception that making it threw.
-  Sample pop();
+  Batch pop();
 
  private:
   class Workers;
 
-  std::function<Sample(int64_t)> make_;
+  std::function<Batch(int64_t)> make_;
   int64_t next_;
   pid_t process_;
   std::unique_ptr<Workers> workers_;

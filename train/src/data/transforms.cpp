@@ -15,6 +15,7 @@ namespace kiln::transforms {
 namespace {
 
 using image::Border;
+using image::Filter;
 using image::Size;
 using Range = std::pair<double, double>;
 
@@ -83,11 +84,46 @@ Array view_of(const Array& pixels, const Box& box) {
   return pixels.slice(pixels.rank() - 2, box.top, box.size.height).slice(pixels.rank() - 1, box.left, box.size.width);
 }
 
-/// The box may hang over the edges.
-Array crop(const Array& pixels, const Box& box, Border border, double fill) {
-  const Size whole = image::size_of(pixels);
-  return image::gather(pixels, image::window(box.top, box.size.height, whole.height, border),
-                       image::window(box.left, box.size.width, whole.width, border), fill);
+/// What a transform works on: an image, and under `Joint` the mask that follows its pixels.
+struct Subject {
+  Tensor image;
+  Array mask;
+  double mask_fill = 0;
+
+  /// The box may hang over the edges.
+  void crop(const Array& pixels, const Box& box, Border border, double fill) {
+    const Size whole = image::size_of(pixels);
+    const image::Lines rows = image::window(box.top, box.size.height, whole.height, border);
+    const image::Lines columns = image::window(box.left, box.size.width, whole.width, border);
+    if (mask.defined()) mask = image::gather(mask, rows, columns, mask_fill);
+    image = wrap(image::gather(pixels, rows, columns, fill));
+  }
+
+  void resize(const Array& pixels, const Box& box, Size size, Filter filter) {
+    // Every filter but Nearest goes by the pixels' centres.
+    const Filter nearest = filter == Filter::Nearest ? filter : Filter::NearestExact;
+    if (mask.defined()) mask = image::resize(view_of(mask, box), size, nearest);
+    image = wrap(image::resize(view_of(pixels, box), size, filter));
+  }
+};
+
+/// A Transform that knows what to do with a mask.
+struct Step {
+  std::function<void(Subject&)> change;
+
+  Tensor operator()(Tensor input) const {
+    Subject subject{std::move(input)};
+    change(subject);
+    return std::move(subject.image);
+  }
+};
+
+void apply_step(const Transform& transform, Subject& subject) {
+  if (const auto* step = transform.target<Step>()) return step->change(subject);
+  require(!subject.mask.defined(),
+          "Joint: the mask cannot follow a function of your own. If that moves no pixel, pass ImageOnly(function); "
+          "else write a JointTransform");
+  subject.image = transform(std::move(subject.image));
 }
 
 Border border_named(const std::string& mode) {
@@ -99,24 +135,52 @@ Border border_named(const std::string& mode) {
 
 Transform random_flip(std::string_view op, double p, bool horizontal) {
   check_probability(op, p);
-  return [=](const Tensor& input) {
-    const Array& pixels = image_of(op, input);
-    return wrap(default_generator().uniform() < p ? image::flip(pixels, !horizontal, horizontal) : pixels);
-  };
+  return Step{[=](Subject& subject) {
+    const Array& pixels = image_of(op, subject.image);
+    const bool flips = default_generator().uniform() < p;
+    if (flips && subject.mask.defined()) subject.mask = image::flip(subject.mask, !horizontal, horizontal);
+    subject.image = wrap(flips ? image::flip(pixels, !horizontal, horizontal) : pixels);
+  }};
 }
 
 }  // namespace
 
 Transform Compose(std::vector<Transform> steps) {
   std::erase(steps, nullptr);
-  return [steps = std::move(steps)](Tensor input) {
-    for (const Transform& step : steps) input = step(std::move(input));
-    return input;
+  return Step{[steps = std::move(steps)](Subject& subject) {
+    for (const Transform& step : steps) apply_step(step, subject);
+  }};
+}
+
+Transform ImageOnly(Transform transform) {
+  if (!transform) return transform;
+  return Step{[transform = std::move(transform)](Subject& subject) {
+    subject.image = transform(std::move(subject.image));
+    if (!subject.mask.defined()) return;
+    const Array& pixels = image_of("ImageOnly", subject.image);
+    require(image::size_of(pixels) == image::size_of(subject.mask),
+            "ImageOnly: the function must keep the height and width of the mask, which has shape {}, but gave {}",
+            subject.mask.shape, pixels.shape);
+  }};
+}
+
+JointTransform Joint(Transform transform, const JointOptions& options) {
+  return [transform = std::move(transform), options](Tensor input, const Tensor& target) {
+    require(target.defined(), "Joint: the mask is undefined");
+    const Array& pixels = image_of("Joint", input);
+    const Array& mask = array_of("Joint", target);
+    require(mask.rank() >= 2 && image::size_of(mask) == image::size_of(pixels),
+            "Joint: an image and its mask must end in the same height and width, but have shapes {} and {}",
+            pixels.shape, mask.shape);
+    require_fits("Joint", options.fill, mask.dtype);
+    Subject subject{std::move(input), mask, options.fill};
+    if (transform) apply_step(transform, subject);
+    return data::Sample{std::move(subject.image), wrap(std::move(subject.mask))};
   };
 }
 
 Transform ToTensor() {
-  return [](const Tensor& input) {
+  return ImageOnly([](const Tensor& input) {
     const Array& pixels = array_of("ToTensor", input);
     if (is_floating_point(pixels.dtype)) return wrap(pixels);
     require(pixels.dtype == DType::UInt8, "ToTensor: the image must be uint8 or floating-point, but is {}",
@@ -126,12 +190,12 @@ Transform ToTensor() {
     std::transform(bytes.read<uint8_t>(), bytes.read<uint8_t>() + bytes.numel(), result.write<float>(),
                    [](uint8_t byte) { return static_cast<float>(byte) / 255; });
     return wrap(result);
-  };
+  });
 }
 
 Transform Normalize(const std::vector<double>& mean, const std::vector<double>& std) {
   require(std::ranges::find(std, 0.0) == std.end(), "Normalize: std must not hold a 0");
-  return [=](const Tensor& input) {
+  return ImageOnly([=](const Tensor& input) {
     const Array pixels = to_contiguous(image_of("Normalize", input));
     require(is_floating_point(pixels.dtype), "Normalize: the image must be floating-point, but is {}; apply ToTensor",
             pixels.dtype);
@@ -152,31 +216,31 @@ Transform Normalize(const std::vector<double>& mean, const std::vector<double>& 
       }
     });
     return wrap(result);
-  };
+  });
 }
 
 Transform Resize(const IntOrList& size, const ResizeOptions& options) {
   const Size wanted = checked_size("Resize", size);
-  const image::Filter filter = image::filter_named("Resize", options.interpolation);
-  return [=, keeps_proportions = size.size() == 1](const Tensor& input) {
-    const Array& pixels = image_of("Resize", input);
-    if (!keeps_proportions) return wrap(image::resize(pixels, wanted, filter));
+  const Filter filter = image::filter_named("Resize", options.interpolation);
+  return Step{[=, keeps_proportions = size.size() == 1](Subject& subject) {
+    const Array& pixels = image_of("Resize", subject.image);
     const auto [height, width] = image::size_of(pixels);
     const int64_t shorter = std::min(height, width);
     const Shape scaled{wanted.height * height / shorter, wanted.width * width / shorter};
-    return wrap(image::resize(pixels, checked_size("Resize", scaled), filter));
-  };
+    subject.resize(pixels, {0, 0, {height, width}}, keeps_proportions ? checked_size("Resize", scaled) : wanted,
+                   filter);
+  }};
 }
 
 Transform CenterCrop(const IntOrList& size) {
-  return [wanted = checked_size("CenterCrop", size)](const Tensor& input) {
+  return Step{[wanted = checked_size("CenterCrop", size)](Subject& subject) {
     // Halves round to even, as in torchvision.
     const auto start = [](int64_t spare) { return spare < 0 ? spare / 2 : std::lrint(static_cast<double>(spare) / 2); };
-    const Array& pixels = image_of("CenterCrop", input);
+    const Array& pixels = image_of("CenterCrop", subject.image);
     const Size whole = image::size_of(pixels);
     const Box box{start(whole.height - wanted.height), start(whole.width - wanted.width), wanted};
-    return wrap(crop(pixels, box, Border::Constant, 0));
-  };
+    subject.crop(pixels, box, Border::Constant, 0);
+  }};
 }
 
 Transform RandomCrop(const IntOrList& size, const RandomCropOptions& options) {
@@ -184,8 +248,8 @@ Transform RandomCrop(const IntOrList& size, const RandomCropOptions& options) {
   const Border border = border_named(options.padding_mode);
   require(options.padding >= 0 && options.padding <= kLongestSide,
           "RandomCrop: padding must be from 0 to {}, but is {}", kLongestSide, options.padding);
-  return [=](const Tensor& input) {
-    const Array& pixels = image_of("RandomCrop", input);
+  return Step{[=](Subject& subject) {
+    const Array& pixels = image_of("RandomCrop", subject.image);
     require_fits("RandomCrop", options.fill, pixels.dtype);
     const auto start = [&](int64_t side, int64_t length) {
       const int64_t spare = side + (2 * options.padding) - length;
@@ -196,20 +260,20 @@ Transform RandomCrop(const IntOrList& size, const RandomCropOptions& options) {
     };
     const Size whole = image::size_of(pixels);
     const Box box{start(whole.height, wanted.height), start(whole.width, wanted.width), wanted};
-    return wrap(crop(pixels, box, border, options.fill));
-  };
+    subject.crop(pixels, box, border, options.fill);
+  }};
 }
 
 Transform RandomResizedCrop(const IntOrList& size, const RandomResizedCropOptions& options) {
   const Size wanted = checked_size("RandomResizedCrop", size);
-  const image::Filter filter = image::filter_named("RandomResizedCrop", options.interpolation);
+  const Filter filter = image::filter_named("RandomResizedCrop", options.interpolation);
   check_ranges("RandomResizedCrop", options.scale, options.ratio);
-  return [=](const Tensor& input) {
-    const Array& pixels = image_of("RandomResizedCrop", input);
+  return Step{[=](Subject& subject) {
+    const Array& pixels = image_of("RandomResizedCrop", subject.image);
     const Size whole = image::size_of(pixels);
     const Box box = random_box(whole, whole, options.scale, options.ratio).value_or(central_box(whole, options.ratio));
-    return wrap(image::resize(view_of(pixels, box), wanted, filter));
-  };
+    subject.resize(pixels, box, wanted, filter);
+  }};
 }
 
 Transform RandomHorizontalFlip(double p) { return random_flip("RandomHorizontalFlip", p, true); }
@@ -218,7 +282,7 @@ Transform RandomVerticalFlip(double p) { return random_flip("RandomVerticalFlip"
 Transform RandomErasing(const RandomErasingOptions& options) {
   check_probability("RandomErasing", options.p);
   check_ranges("RandomErasing", options.scale, options.ratio);
-  return [=](const Tensor& input) {
+  return ImageOnly([=](const Tensor& input) {
     const Array& pixels = image_of("RandomErasing", input);
     require_fits("RandomErasing", options.value, pixels.dtype);
     if (default_generator().uniform() >= options.p) return wrap(pixels);
@@ -229,7 +293,7 @@ Transform RandomErasing(const RandomErasingOptions& options) {
     const Array result = clone(pixels);
     fill(view_of(result, *box), options.value);
     return wrap(result);
-  };
+  });
 }
 
 }  // namespace kiln::transforms

@@ -25,7 +25,7 @@ Array interleaved_bytes(std::string_view op, const Tensor& image);
 inline constexpr std::string_view kExifSignature("Exif\0\0", 6);
 
 struct Decoded {
-  Array pixels;      ///< Contiguous uint8 of shape [H, W, C], with 1 to 4 channels.
+  Array pixels;      ///< Contiguous [H, W, C], with 1 to 4 channels. uint8, but int64 for 16 raw bits.
   std::string exif;  ///< If there is one, and its orientation was asked for.
 };
 

@@ -9,6 +9,15 @@
 namespace kiln::image {
 namespace {
 
+/// The big-endian values of [H, W, 2 * C] bytes.
+Array joined_pairs(const Array& bytes) {
+  Array values = Array::empty({bytes.shape[0], bytes.shape[1], bytes.shape[2] / 2}, DType::Int64);
+  const auto* from = bytes.read<uint8_t>();
+  auto* to = values.write<int64_t>();
+  for (int64_t left = values.numel(); left > 0; --left, from += 2) *to++ = (from[0] << 8) | from[1];
+  return values;
+}
+
 class PngReader : Scoped {
  public:
   explicit PngReader(std::string_view bytes)
@@ -37,12 +46,17 @@ class PngReader : Scoped {
 
     int passes = 0;
     guarded([&] {
-      png_set_expand(png_);
-      png_set_scale_16(png_);
+      if (options.mode == ImageMode::Raw) {
+        png_set_packing(png_);
+      } else {
+        png_set_expand(png_);
+        png_set_scale_16(png_);
+      }
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
     });
-    Array pixels = Array::empty({height, width, png_get_channels(png_, info_)}, DType::UInt8);
+    const bool is_wide = png_get_bit_depth(png_, info_) == 16;
+    Array pixels = Array::empty({height, width, png_get_channels(png_, info_) * (is_wide ? 2 : 1)}, DType::UInt8);
     auto* first = pixels.write<uint8_t>();
     guarded([&] {
       for (int64_t row = 0; row < passes * height; ++row) {
@@ -50,7 +64,7 @@ class PngReader : Scoped {
       }
       png_read_end(png_, options.apply_exif_orientation ? info_ : nullptr);
     });
-    return {pixels, exif()};
+    return {is_wide ? joined_pairs(pixels) : pixels, exif()};
   }
 
  private:

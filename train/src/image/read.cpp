@@ -37,9 +37,10 @@ Format format_by_contents(std::string_view bytes) {
 }
 
 /// Both are [H, W, C]. An even number of channels ends with alpha.
-Array with_channels(const Array& pixels, int64_t wanted) {
+Array with_channels(const Array& pixels, ImageMode mode) {
   const int64_t present = pixels.shape[2];
-  if (wanted == 0 || wanted == present) return pixels;
+  const auto wanted = static_cast<int64_t>(mode);
+  if (mode == ImageMode::Unchanged || mode == ImageMode::Raw || wanted == present) return pixels;
   Array result = Array::empty({pixels.shape[0], pixels.shape[1], wanted}, DType::UInt8);
   const auto* from = pixels.read<uint8_t>();
   auto* to = result.write<uint8_t>();
@@ -58,7 +59,7 @@ Array with_channels(const Array& pixels, int64_t wanted) {
 
 Tensor decode(std::string_view bytes, const ReadImageOptions& options) {
   const auto [pixels, exif] = (format_by_contents(bytes) == Format::Png ? decode_png : decode_jpeg)(bytes, options);
-  return wrap(upright(with_channels(pixels, static_cast<int64_t>(options.mode)).permute({2, 0, 1}), exif));
+  return wrap(upright(with_channels(pixels, options.mode).permute({2, 0, 1}), exif));
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <kiln/data/dataset.h>
+#include <kiln/serialize.h>
 
 #include <string>
+#include <vector>
 
 /// Files of arrays, and the data sets that come in them. A damaged file throws an Error with its path and the cause.
 namespace kiln::data {
@@ -17,6 +19,24 @@ Tensor read_idx(const std::string& path, const ReadOptions& options = {});
 
 /// Reads what `numpy.save` writes, gzipped or not. float16 becomes float32; integers wider than 8 bits become int64.
 Tensor read_npy(const std::string& path, const ReadOptions& options = {});
+
+struct ReadNpzOptions {
+  /// The arrays to read. By default, all.
+  std::vector<std::string> names;
+  /// If they would take more together, the file is refused before anything is allocated.
+  int64_t max_bytes = ReadOptions().max_bytes;
+};
+
+/// Reads what `numpy.savez` or `savez_compressed` writes, with the types of `read_npy`.
+StateDict read_npz(const std::string& path, const ReadNpzOptions& options = {});
+
+struct WriteNpzOptions {
+  bool compressed = false;
+};
+
+/// These two write what `numpy.load` reads, and replace the file all at once.
+void write_npy(const Tensor& tensor, const std::string& path);
+void write_npz(const StateDict& tensors, const std::string& path, const WriteNpzOptions& options = {});
 
 /// Reads one file of CIFAR's binary version: uint8 images of shape [N, 3, 32, 32], and int64 labels.
 Sample read_cifar10(const std::string& path, const ReadOptions& options = {});

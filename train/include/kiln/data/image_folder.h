@@ -8,6 +8,9 @@
 
 namespace kiln::data {
 
+/// The paths of the JPEG and PNG files below a folder, in a fixed order. Whatever is hidden is left out.
+std::vector<std::string> list_images(const std::string& folder);
+
 struct ImageFolderOptions {
   Transform transform;
   /// The names that the labels count, such as the training set's. By default, those of the subfolders in order.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <kiln/data/collate.h>
 #include <kiln/data/dataset.h>
+#include <kiln/data/sampler.h>
 #include <kiln/serialize.h>
 
 #include <memory>
@@ -21,6 +23,8 @@ struct LoaderOptions {
   /// In a job of several ranks, each gets its part of every batch, which may be empty. `batch_size` is that of the
   /// whole, and the seed that of rank 0. Making such a loader is a collective call.
   bool sharded = false;
+  /// Chooses the samples and their order, in place of `shuffle`.
+  std::optional<Sampler> sampler = std::nullopt;
 };
 
 /// Stacks a dataset's samples into batches: `for (auto [images, labels] : loader)`.
@@ -31,28 +35,56 @@ struct LoaderOptions {
 class DataLoader {
   struct State;
   class Loop;
+  /// Gives a batch of any type. An empty one stacks a Sample.
+  using AnyCollate = std::function<std::shared_ptr<void>(const Samples&)>;
 
  public:
   struct End {};
 
-  class Iterator {
+  template <class Batch>
+  class BatchIterator {
    public:
-    Iterator(Iterator&&) noexcept;
-    Iterator& operator=(Iterator&&) noexcept;
-    Iterator(const Iterator&) = delete;
-    Iterator& operator=(const Iterator&) = delete;
-    ~Iterator();
+    BatchIterator(BatchIterator&&) noexcept = default;
+    BatchIterator& operator=(BatchIterator&&) noexcept = default;
+    BatchIterator(const BatchIterator&) = delete;
+    BatchIterator& operator=(const BatchIterator&) = delete;
+    ~BatchIterator() = default;
 
-    const Sample& operator*() const;
-    Iterator& operator++();
+    const Batch& operator*() const {
+      require_batch(loop_ != nullptr && batch_.has_value());
+      return *batch_;
+    }
+    BatchIterator& operator++() {
+      batch_.reset();
+      if (const std::shared_ptr<void> made = next(loop_)) batch_.emplace(std::move(*static_cast<Batch*>(made.get())));
+      return *this;
+    }
     bool operator==(End /*end*/) const { return loop_ == nullptr; }
 
    private:
     friend class DataLoader;
-    explicit Iterator(std::unique_ptr<Loop> loop);
+    explicit BatchIterator(std::shared_ptr<Loop> loop) : loop_(std::move(loop)) { ++*this; }
 
-    std::unique_ptr<Loop> loop_;
-    Sample batch_;
+    std::shared_ptr<Loop> loop_;
+    std::optional<Batch> batch_;
+  };
+  using Iterator = BatchIterator<Sample>;
+
+  /// A loader with a collate function. The position is the loader's.
+  template <class Batch>
+  class Batches {
+   public:
+    BatchIterator<Batch> begin() const { return BatchIterator<Batch>(start(state_, collate_)); }
+    static End end() { return {}; }
+    Batch peek() const { return std::move(*static_cast<Batch*>(upcoming(state_, collate_).get())); }
+
+   private:
+    friend class DataLoader;
+    Batches(std::shared_ptr<State> state, AnyCollate collate)
+        : state_(std::move(state)), collate_(std::move(collate)) {}
+
+    std::shared_ptr<State> state_;
+    AnyCollate collate_;
   };
 
   explicit DataLoader(AnyDataset dataset, const LoaderOptions& options = {});
@@ -69,6 +101,21 @@ class DataLoader {
   /// One loop at a time.
   Iterator begin();
   static End end() { return {}; }
+
+  /// The same loop, over what a collate function makes of each batch's samples. It runs on the workers, as the dataset
+  /// does: `for (auto [images, boxes] : loader.batches(collate))`.
+  template <class Collate>
+  auto batches(Collate collate) {
+    using Batch = std::remove_cvref_t<std::invoke_result_t<Collate&, const Samples&>>;
+    return Batches<Batch>(state_, [held = std::make_shared<Collate>(std::move(collate))](const Samples& samples) {
+      return std::make_shared<Batch>((*held)(samples));
+    });
+  }
+  /// For samples of N fields, each of which is stacked: `for (auto [ids, mask, labels] : loader.batches<3>())`.
+  template <size_t N>
+  auto batches() {
+    return batches(default_collate<N>);
+  }
 
   /// The next batch, without moving on. `*begin()` would use up an epoch.
   Sample peek() const;
@@ -89,6 +136,11 @@ class DataLoader {
 
  private:
   State& state() const;
+  static std::shared_ptr<Loop> start(const std::shared_ptr<State>& state, const AnyCollate& collate);
+  /// Null after the last batch, when it also ends the loop.
+  static std::shared_ptr<void> next(std::shared_ptr<Loop>& loop);
+  static std::shared_ptr<void> upcoming(const std::shared_ptr<State>& state, const AnyCollate& collate);
+  static void require_batch(bool is_left);
 
   std::shared_ptr<State> state_;
 };

@@ -11,6 +11,7 @@
 /// for the whole tensor. None records a gradient.
 namespace kiln::transforms {
 
+using data::JointTransform;
 using data::Transform;
 
 /// Applies the steps in order.
@@ -65,5 +66,16 @@ struct RandomErasingOptions {
 
 /// Fills a random rectangle with one value.
 Transform RandomErasing(const RandomErasingOptions& options = {});
+
+struct JointOptions {
+  /// The label of pixels that padding adds to the mask, such as the loss's `ignore_index`.
+  double fill = 0;
+};
+
+/// Makes the same crops, flips and resizes of an image and of its mask, which is [..., H, W] too. The mask takes the
+/// nearest label, and the steps that change values leave it alone. A function of your own must be marked `ImageOnly`.
+JointTransform Joint(Transform transform, const JointOptions& options = {});
+/// Declares that `transform` leaves each pixel in its place, so that a mask need not follow.
+Transform ImageOnly(Transform transform);
 
 }  // namespace kiln::transforms
