@@ -80,7 +80,8 @@ def main() -> None:
         pairs = [(microseconds(known[name]), float(subprocess.check_output([PROGRAM, name]))) for _ in range(args.pairs)]
         ratios = sorted((theirs / ours, theirs, ours) for theirs, ours in pairs)
         ratio, theirs, ours = ratios[len(ratios) // 2]
-        print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | **{ratio:.2f}** | {ratios[0][0]:.2f} to {ratios[-1][0]:.2f} |", flush=True)
+        spread = f"{ratios[0][0]:.2f} to {ratios[-1][0]:.2f}"
+        print(f"| {name} | {theirs:,.0f} | {ours:,.0f} | **{ratio:.2f}** | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ kiln_compile_options(kiln_example_support)
 target_compile_options(kiln_example_support PRIVATE -O0)
 
 set(examples alexnet autoencoder custom_operator fashion_mnist fashion_scenes fashion_to_png fine_tune language_model
-             physics quantize segmentation serve small_resnet variable_size vision_transformer wgan)
+             physics ppo quantize segmentation serve small_resnet variable_size vision_transformer wgan)
 foreach(example IN LISTS examples)
   kiln_program(${example} SOURCES ${example}.cpp USES kiln_example_support)
 endforeach()

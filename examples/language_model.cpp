@@ -94,7 +94,8 @@ void run(const Flags& flags) {
   const std::set<char32_t> distinct(text.begin(), text.end());
   const std::u32string alphabet(distinct.begin(), distinct.end());
   const Tensor tokens = tokens_of(text, alphabet);
-  const Tensor prompt = flags.prompt.empty() ? tokens.slice(0, 0, 1) : tokens_of(characters_of(flags.prompt, "the prompt"), alphabet);
+  const Tensor prompt =
+      flags.prompt.empty() ? tokens.slice(0, 0, 1) : tokens_of(characters_of(flags.prompt, "the prompt"), alphabet);
 
   manual_seed(flags.seed);
   std::unique_ptr<LanguageModel> model;

@@ -14,14 +14,21 @@ struct Window {
       : base_strides(base.strides), shape(view.shape), strides(view.strides), offset(view.offset - base.offset) {}
 
   /// `whole` has the strides of the base.
-  Array view_of(const Array& whole) const { return whole.as_strided(shape, strides, whole.offset + offset); }
-  Array apply(const Array& whole) const { return view_of(to_strides(whole, base_strides)); }
-  void add_transposed(const Array& dy, const Array& total) const { add_into(view_of(total), dy); }
+  Array within(const Array& whole) const { return whole.as_strided(shape, strides, whole.offset + offset); }
+  Array apply(const Array& whole) const { return within(to_strides(whole, base_strides)); }
+
+  // In a derivative, the window is taken from a gradient, which may have any strides.
+  std::optional<Array> view_of(const Array& whole) const {
+    return whole.strides == base_strides ? std::optional(within(whole)) : std::nullopt;
+  }
+  void add_transposed(const Array& dy, const Array& total) const {
+    total.strides == base_strides ? add_into(within(total), dy) : add_into(total, transposed(dy, total.shape));
+  }
 
   Array transposed(const Array& dy, const Shape& base) const {
     Array total = Array::strided(base, base_strides, dy.dtype);
     fill(total, 0);
-    add_transposed(dy, total);
+    add_into(within(total), dy);
     return total;
   }
 
@@ -35,7 +42,7 @@ struct Window {
 struct Outside {
   Array apply(Array x) const {
     x = to_writable(std::move(x), window.base_strides);
-    fill(window.view_of(x), 0);
+    fill(window.within(x), 0);
     return x;
   }
   Array transposed(Array dy, const Shape& /*input*/) const { return apply(std::move(dy)); }
@@ -52,7 +59,7 @@ struct WriteToView final : Operator {
   void backward(Backward& pass) const override {
     // One array passes along a whole series of writes, and each touches only its own part.
     Array whole = to_writable(pass.take_grad(), window.base_strides);
-    pass.set(1, clone(window.view_of(whole)));
+    pass.set(1, clone(window.within(whole)));
     pass.set(0, Outside{window}.apply(std::move(whole)));
   }
 

@@ -16,7 +16,7 @@ from torch import Tensor, randn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 NAN, INF = float("nan"), float("inf")
-RUNNING = ("running_mean", "running_var")
+RUNNING = ("running_mean", "running_var", "num_batches_tracked", "weight_u")
 CONSTANTS = (*RUNNING, "target", "pos_weight", "attn_mask", "key_padding_mask", "src_mask", "src_key_padding_mask")
 WEIGHTED_LOSSES = ("nll_loss", "cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits")
 # What a name means where it is not the function of torch.nn.functional or, failing that, of torch.
@@ -29,6 +29,7 @@ class Case:
     op: str
     inputs: dict[str, Tensor]
     attrs: dict[str, Any]
+    has_gradients: bool = True
 
 
 def call(op: str, name: str = "", **arguments: Any) -> Case:
@@ -62,6 +63,7 @@ def evaluate(case: Case, dtype: torch.dtype, given: dict[str, Tensor], second: b
     """It draws each grad_output that `given` lacks."""
     inputs = {k: v.detach().to(dtype if v.is_floating_point() else v.dtype, copy=True) for k, v in case.inputs.items()}
     constants = (*CONSTANTS, "weight") if case.op in WEIGHTED_LOSSES else CONSTANTS
+    constants = (*constants, "weight_v") if "weight_u" in inputs else constants
     leaves = {k: v.requires_grad_() for k, v in inputs.items() if v.is_floating_point() and k not in constants}
     attrs = {"running_mean": None, "running_var": None} if case.op == "batch_norm" else {}
     function = FUNCTIONS.get(case.op) or getattr(F, case.op, None) or getattr(torch, case.op)
@@ -72,7 +74,7 @@ def evaluate(case: Case, dtype: torch.dtype, given: dict[str, Tensor], second: b
         raise ValueError("a dilated window lies wholly in the padding, where PyTorch's backward writes out of bounds")
     results = outputs | {f"after.{key}": inputs[key] for key in RUNNING if key in inputs}
     tracked = {f"grad_{key}": y for key, y in outputs.items() if y.requires_grad}
-    if tracked and not case.name.endswith("forward_only"):
+    if tracked and case.has_gradients and not case.name.endswith("forward_only"):
         upstream = {key: given[key] if key in given else randn(y.shape) for key, y in tracked.items()}
         upstream = {key: value.to(tracked[key].dtype, copy=True).requires_grad_(second) for key, value in upstream.items()}
         grads = torch.autograd.grad(

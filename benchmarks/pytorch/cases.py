@@ -13,9 +13,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from case_files import FUNCTIONS, INF, NAN, Case, call, maybe, pick, run_module, write_all
-from tensor_cases import tensors
 from layer_cases import layer_cases
+from module_cases import modules
 from sequence_cases import sequences
+from tensor_cases import tensors
 from torch import Tensor, ones, randn, tensor, zeros
 
 
@@ -297,6 +298,7 @@ SETS = {
     "networks": networks,
     "tensors": tensors,
     "layers": layer_cases,
+    "modules": modules,
     "sequences": sequences,
 }
 

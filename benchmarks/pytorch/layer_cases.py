@@ -82,7 +82,8 @@ def resizing() -> Iterator[Case]:
     for mode in ("bilinear", "bicubic", "lanczos"):
         factors = {"scale_factor": [uniform(0.3, 0.9), pick(0.5, 1.7)], "recompute_scale_factor": maybe(True)}
         yield call("interpolate", input=randn(randint(1, 2), pick(1, 3), *sizes(2, 4, 14)), mode=mode, antialias=True,
-                   align_corners=None if mode == "lanczos" else maybe(True), **pick({"size": [randint(1, 9), randint(2, 9)]}, factors))
+                   align_corners=None if mode == "lanczos" else maybe(True),
+                   **pick({"size": [randint(1, 9), randint(2, 9)]}, factors))
     yield call("interpolate", input=randn(1, 2, *sizes(2, 4, 7)), mode=pick("nearest", "bilinear", "bicubic"),
                scale_factor=uniform(0.4, 2), recompute_scale_factor=True)
 
@@ -157,7 +158,8 @@ def layer_cases(rounds: int) -> Iterator[Case]:
                    align_corners=False)
     yield call("adaptive_max_pool2d_with_indices", "large_window", input=randn(1, 2, 20, 21), output_size=1)
     for i in range(3):
-        yield call("adaptive_max_pool2d_with_indices", f"long_rows{i}", input=awkward(randn(1, 4, 3, 50)), output_size=[2, 3])
+        yield call("adaptive_max_pool2d_with_indices", f"long_rows{i}", input=awkward(randn(1, 4, 3, 50)),
+                   output_size=[2, 3])
     yield call("adaptive_max_pool2d", "empty_forward_only", input=randn(1, 2, 3, 3), output_size=0)
     yield call("rms_norm", "not_finite", input=tensor([[1, INF], [NAN, 1], [0, 0], [3, 4]]), normalized_shape=[2], eps=1e-3)
     yield call("interpolate", "antialias_infinity", input=randn(1, 1, 9, 11).index_fill(3, tensor(4), INF), size=[9, 4],

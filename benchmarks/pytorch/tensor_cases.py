@@ -11,7 +11,7 @@ from torch import Tensor, randint, randn
 
 WHOLE = (torch.int64, torch.int64, torch.uint8, torch.int8, torch.bool)
 UNARY = """sin cos tan asin acos atan sinh cosh erf erfinv rsqrt reciprocal square sign floor ceil round trunc log1p expm1
-    log2 log10 exp2 logit lgamma digamma bitwise_not logsigmoid selu celu softsign nan_to_num"""
+    log2 log10 exp2 logit lgamma digamma bitwise_not logsigmoid softsign nan_to_num"""
 BINARY = "atan2 remainder fmod floor_divide logaddexp xlogy logical_xor bitwise_and bitwise_or bitwise_xor pow"
 
 
@@ -67,6 +67,9 @@ FUNCTIONS.update({
     **{name: with_dtype(getattr(torch, name)) for name in ("sum", "mean", "prod", "cumsum", "cumprod")},
     **{name: of_list(getattr(torch, name)) for name in ("meshgrid", "hstack", "vstack")},
     **{name: getattr(torch.linalg, name) for name in ("solve", "inv", "cholesky", "solve_triangular", "cross")},
+    # PyTorch keeps uint8 as a result of these two only for the sake of its old programs.
+    "any": lambda **arguments: torch.any(**arguments).bool(),
+    "all": lambda **arguments: torch.all(**arguments).bool(),
     # JSON has no infinity.
     "vector_norm": lambda ord, **arguments: torch.linalg.vector_norm(ord=float(ord), **arguments),
     "cdist": lambda p=2, **arguments: torch.cdist(p=float(p), **arguments),
@@ -120,8 +123,17 @@ def places(size: int, sizes: list[int], low: int = 0) -> Tensor:
     return randint(low, max(size, low + 1), sizes)
 
 
+def differentiated_if_finite(case: Case) -> Case:
+    """Where a result is not finite, it depends on the formula whether its gradient is NaN, infinite or 0."""
+    case.has_gradients = all(x.isfinite().all() for x in case.inputs.values())
+    return case
+
+
 def mathematics() -> Iterator[Case]:
     yield from (call(op, input=values(shape())) for op in UNARY.split())
+    # At NaN, PyTorch's gradient of these is NaN in its vector loop and a number in its scalar one.
+    yield call("selu", input=floats(shape()).nan_to_num(0, INF, -INF))
+    yield call("celu", input=floats(shape()).nan_to_num(0, INF, -INF), alpha=pick(None, 0.5, -2.0))
     for op in BINARY.split():
         x = randint(-9, 9, shape()).to(pick(*WHOLE)) if op.startswith("bitwise") else values(shape())
         sizes = narrower(list(x.shape))
@@ -132,7 +144,8 @@ def mathematics() -> Iterator[Case]:
     y, z = (like(x, narrower(list(x.shape))) for _ in range(2))
     yield from (call(op, input=x, other=pick(y, 2), alpha=pick(2, -3, 0.5)) for op in ("add", "sub"))
     yield call("div", input=x, other=pick(y, 2, -3, 0.4), rounding_mode=pick("floor", "trunc"))
-    yield from (call(op, input=y, tensor1=x, tensor2=z, value=maybe(pick(2, -0.5))) for op in ("addcmul", "addcdiv"))
+    yield from (call(op, input=y, tensor1=x, tensor2=z, value=maybe(pick(2, -0.5 if x.is_floating_point() else -3)))
+                for op in ("addcmul", "addcdiv"))
     yield call("lerp", input=x, end=y, weight=pick(z, 0.25, 1, -2.0))
     yield call("clamp", input=x, min=maybe(y), max=maybe(z))
     yield call("clamp_min", input=x, min=pick(y, 0, 0.5))
@@ -141,7 +154,6 @@ def mathematics() -> Iterator[Case]:
     yield call("round", input=floats(shape()) * 77, decimals=pick(1, 2, -1))
     yield call("logit", input=floats(shape()), eps=pick(0.125, 0.25))
     yield call("nan_to_num", input=floats(shape()) / randint(2, (1,)), nan=maybe(2.0), posinf=3.0, neginf=-4.0)
-    yield call("celu", input=floats(shape()), alpha=pick(0.5, -2.0))
     yield call("glu", input=floats([2, *shape(0, 1), 6]), dim=pick(0, -1))
     yield call("logspace", start=pick(-2, 0.5), end=pick(-3, 2), steps=pick(0, 1, 6), base=maybe(2))
 
@@ -158,13 +170,16 @@ def reductions() -> Iterator[Case]:
     yield call("count_nonzero", input=x, dim=maybe(axes(x)))
     for op in ("max", "min", "median", "prod", "argmax", "argmin"):
         x = tall()
+        x = x if x.numel() else x.float()  # PyTorch's median of no integers is NaN, converted.
         yield call(op, input=x, **pick({}, {"dim": axis(x)}, {"dim": axis(x), "keepdim": True}))
     for op in ("var_mean", "std_mean", "var", "std"):
-        x = floats(shape())
-        yield call(op, input=x, dim=maybe(axes(x)), correction=pick(0, 1), keepdim=maybe(True))
+        # With an infinity, PyTorch's running mean is that or NaN, depending on the order.
+        x = floats(shape()).nan_to_num(NAN, NAN, NAN) if op.endswith("mean") else floats(shape())
+        yield differentiated_if_finite(call(op, input=x, dim=maybe(axes(x)), correction=pick(0, 1), keepdim=maybe(True)))
     for op in ("cumsum", "cumprod"):
         x = values(shape())
-        yield call(op, input=x, dim=axis(x), dtype=pick(None, None, "float64", "int8"))
+        case = call(op, input=x, dim=axis(x), dtype=pick(None, None, "float64", "int8"))
+        yield differentiated_if_finite(case) if op == "cumprod" else case
     x = floats(shape())
     yield call("vector_norm", x=x, ord=pick(0, 1, 2, 2, 3, 0.5, -1, "inf"), dim=maybe(axes(x)), keepdim=maybe(True))
     x = values(shape(1, 2, 3))
@@ -179,7 +194,8 @@ def reductions() -> Iterator[Case]:
     yield call("searchsorted", sorted_sequence=sequence, input=x, sorter=sequence.argsort(), **side)
     yield call("bucketize", input=values(shape()), boundaries=torch.tensor([-1, 0, 0, 2]) * pick(1, 0.5), right=maybe(True))
     count = pick(0, 1, 9)
-    yield call("bincount", input=randint(6, (count,)).to(pick(*WHOLE)), weights=maybe(randint(9, (count,))), minlength=maybe(4))
+    yield call("bincount", input=randint(6, (count,)).to(pick(*WHOLE)), weights=maybe(randint(9, (count,))),
+               minlength=maybe(4))
 
 
 def shapes() -> Iterator[Case]:
@@ -190,14 +206,17 @@ def shapes() -> Iterator[Case]:
     yield call("unflatten", input=x, dim=dim, sizes=pick([-1, 1], [1, size], [2, -1]))
     yield call("repeat", input=x, repeats=[pick(0, 1, 1, 2, 2, 3) for _ in range(x.dim() + pick(0, 1))])
     yield call("tile", input=x, dims=[pick(1, 2) for _ in range(pick(1, 2, 4))])
-    yield call("repeat_interleave", input=x, repeats=pick(0, 2, randint(3, (size,)), randint(3, (1,))), dim=pick(dim, dim, None))
+    yield call("repeat_interleave", input=x, repeats=pick(0, 2, randint(3, (size,)), randint(3, (1,))),
+               dim=pick(dim, dim, None))
     source = axes(x)
     yield call("movedim", input=x, source=source, destination=random.sample(range(max(x.dim(), 1)), len(source)))
     yield call("swapaxes", input=x, axis0=axis(x), axis1=axis(x))
-    yield call("roll", input=x, **pick({"shifts": [pick(1, -9)]}, {"shifts": [pick(0, 1, -2, 11) for _ in source], "dims": source}))
+    yield call("roll", input=x,
+               **pick({"shifts": [pick(1, -9)]}, {"shifts": [pick(0, 1, -2, 11) for _ in source], "dims": source}))
     yield call("Tensor.unfold", input=x, dimension=dim, size=random.randint(0, size), step=pick(1, 1, 2, 3))
     yield call("broadcast_to", input=values(narrower(list(x.shape))), size=[2, *x.shape])
-    yield call("tensor_split", input=x, dim=dim, **pick({"sections": pick(1, 2, 4)}, {"indices": pick([1], [2, 1, -1], [1, 9])}))
+    yield call("tensor_split", input=x, dim=dim,
+               **pick({"sections": pick(1, 2, 4)}, {"indices": pick([1], [2, 1, -1], [1, 9])}))
     x = values(shape(2, 2, 3, 4))
     yield call("diagonal", input=x, offset=pick(0, 0, 1, -2, 9), dim1=axis(x), dim2=axis(x))
     yield call("diag_embed", input=x, offset=pick(0, 1, -2), dim1=axis(x), dim2=pick(-1, axis(x)))
@@ -210,7 +229,8 @@ def shapes() -> Iterator[Case]:
 def subscript_of(x: Tensor) -> dict[str, Any]:
     items, tensors, dim, common = [], {}, 0, shape(1, 1, 2)
     while dim < x.dim() and random.random() < 0.9:
-        kind, size, name = pick("int", "slice", "slice", "list", "list", "mask", "None", "..."), x.shape[dim], f"t{len(items)}"
+        kind = pick("int", "slice", "slice", "list", "list", "mask", "None", "...")
+        size, name = x.shape[dim], f"t{len(items)}"
         if kind == "int":
             items.append(str(places(size, [], -size).item()))
         elif kind == "slice":
@@ -258,8 +278,10 @@ def scatters() -> Iterator[Case]:
                reduce=pick("add", "multiply"))
     yield call("scatter_add", input=x, dim=dim, index=index, src=src)
     for reduce in ("sum", "prod", "mean", "amax", "amin"):
-        yield call("scatter_reduce", input=x, dim=dim, index=index, src=src, reduce=reduce, include_self=maybe(False))
-    yield call("take_along_dim", input=x, indices=places(size, [pick(n, 1) for n in x.shape], -size), dim=pick(dim, dim, None))
+        case = call("scatter_reduce", input=x, dim=dim, index=index, src=src, reduce=reduce, include_self=maybe(False))
+        yield differentiated_if_finite(case) if reduce == "prod" else case
+    yield call("take_along_dim", input=x, indices=places(size, [pick(n, 1) for n in x.shape], -size),
+               dim=pick(dim, dim, None))
     index = places(size, [pick(0, 1, 6) if x.dim() else 1])
     source = like(x, [len(index) if i == dim % x.dim() else n for i, n in enumerate(x.shape)])
     yield call("index_select", input=x, dim=dim, index=index)
@@ -288,13 +310,15 @@ def einsum() -> Case:
 def matrices() -> Iterator[Case]:
     yield from (einsum() for _ in range(4))
     b, n, m, k = (pick(0, 1, 2, 3, 3, 5, 5, 9) for _ in range(4))
-    forms = {"mm": ([n, k], [k, m]), "bmm": ([b, n, k], [b, k, m]), "mv": ([n, k], [k]), "dot": ([k], [k]), "outer": ([n], [m])}
+    forms = {"mm": ([n, k], [k, m]), "bmm": ([b, n, k], [b, k, m]), "mv": ([n, k], [k]), "dot": ([k], [k]),
+             "outer": ([n], [m])}
     yield from (call(op, input=randn(left), other=randn(right)) for op, (left, right) in forms.items())
     scales = {"beta": pick(None, 0, 0.5), "alpha": maybe(-2)}
     yield call("addmm", input=floats(narrower([n, m])), mat1=randn(n, k), mat2=randn(k, m), **scales)
     yield call("baddbmm", input=floats(narrower([b, n, m])), batch1=randn(b, n, k), batch2=randn(b, k, m), **scales)
     batch = shape(0, 0, 1, 2)
-    points = [pick(randn(sizes), randint(2, sizes).float()) for sizes in ([*batch, n, k], [*narrower(batch), pick(m, 27), k])]
+    points = [pick(randn(sizes), randint(2, sizes).float())
+              for sizes in ([*batch, n, k], [*narrower(batch), pick(m, 27), k])]
     yield call("cdist", x1=points[0], x2=points[1], p=pick(None, None, 0, 1, 1.5, 3, "inf"))
     x = floats(shape(1, 2, 3))
     yield call("cosine_similarity", x1=x, x2=floats(narrower(list(x.shape))), dim=axis(x))
@@ -305,7 +329,8 @@ def matrices() -> Iterator[Case]:
     sides = randn([*narrower(batch), *([n, m] if left else [m, n])])
     yield call("solve", A=a, B=pick(sides, randn(n), randn(*batch, n)) if left else sides, left=left)
     yield from (call(op, A=a) for op in ("inv", "slogdet"))
-    yield call("solve_triangular", input=randn(*batch, n, n) / 2 + 2 * torch.eye(n), B=sides, upper=pick(False, True), left=left,
+    yield call("solve_triangular", input=randn(*batch, n, n) / 2 + 2 * torch.eye(n), B=sides, upper=pick(False, True),
+               left=left,
                unitriangular=maybe(True))
     yield call("cholesky", input=a @ a.mT + torch.eye(n) + randn(a.shape) / math.sqrt(9 + n), upper=maybe(True))
 

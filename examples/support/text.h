@@ -11,7 +11,9 @@
 /// Between UTF-8 and characters.
 namespace examples {
 
-inline const auto& utf8() { return std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic()); }
+inline const auto& utf8() {
+  return std::use_facet<std::codecvt<char32_t, char8_t, std::mbstate_t>>(std::locale::classic());
+}
 
 /// `source` names the text in an error.
 inline std::u32string characters_of(const std::string& bytes, const std::string& source) {

@@ -17,32 +17,58 @@ auto with(Tensor (*function)(Tensor, const Options&), const Options& options) {
 
 Lambda::Lambda(std::function<Tensor(Tensor)> function) : function_(std::move(function)) {
   require(function_ != nullptr, "Lambda: the function is empty");
+  cloneable<Lambda>(function_);
 }
 
 Tensor Lambda::forward(Tensor input) { return function_(std::move(input)); }
 
-ReLU::ReLU(const InplaceOptions& options) : Lambda(options.inplace ? relu_ : relu) {}
-ReLU6::ReLU6(const InplaceOptions& options) : Lambda(options.inplace ? relu6_ : relu6) {}
-SiLU::SiLU(const InplaceOptions& options) : Lambda(options.inplace ? silu_ : silu) {}
-Mish::Mish(const InplaceOptions& options) : Lambda(options.inplace ? mish_ : mish) {}
-Sigmoid::Sigmoid(const InplaceOptions& options) : Lambda(options.inplace ? sigmoid_ : sigmoid) {}
-Tanh::Tanh(const InplaceOptions& options) : Lambda(options.inplace ? tanh_ : tanh) {}
-Hardswish::Hardswish(const InplaceOptions& options) : Lambda(options.inplace ? hardswish_ : hardswish) {}
-Hardsigmoid::Hardsigmoid(const InplaceOptions& options) : Lambda(options.inplace ? hardsigmoid_ : hardsigmoid) {}
+ReLU::ReLU(const InplaceOptions& options) : Lambda(options.inplace ? relu_ : relu) { cloneable<ReLU>(options); }
+ReLU6::ReLU6(const InplaceOptions& options) : Lambda(options.inplace ? relu6_ : relu6) { cloneable<ReLU6>(options); }
+SiLU::SiLU(const InplaceOptions& options) : Lambda(options.inplace ? silu_ : silu) { cloneable<SiLU>(options); }
+Mish::Mish(const InplaceOptions& options) : Lambda(options.inplace ? mish_ : mish) { cloneable<Mish>(options); }
+Sigmoid::Sigmoid(const InplaceOptions& options) : Lambda(options.inplace ? sigmoid_ : sigmoid) {
+  cloneable<Sigmoid>(options);
+}
+Tanh::Tanh(const InplaceOptions& options) : Lambda(options.inplace ? tanh_ : tanh) { cloneable<Tanh>(options); }
+Hardswish::Hardswish(const InplaceOptions& options) : Lambda(options.inplace ? hardswish_ : hardswish) {
+  cloneable<Hardswish>(options);
+}
+Hardsigmoid::Hardsigmoid(const InplaceOptions& options) : Lambda(options.inplace ? hardsigmoid_ : hardsigmoid) {
+  cloneable<Hardsigmoid>(options);
+}
+SELU::SELU(const InplaceOptions& options) : Lambda(options.inplace ? selu_ : selu) { cloneable<SELU>(options); }
+LogSigmoid::LogSigmoid() : Lambda(logsigmoid) { cloneable<LogSigmoid>(); }
+Softsign::Softsign() : Lambda(softsign) { cloneable<Softsign>(); }
 
 Hardtanh::Hardtanh(const HardtanhOptions& options)
-    : Lambda(with(options.inplace ? hardtanh_ : hardtanh, {options.min_val, options.max_val})) {}
+    : Lambda(with(options.inplace ? hardtanh_ : hardtanh, {options.min_val, options.max_val})) {
+  cloneable<Hardtanh>(options);
+}
 LeakyReLU::LeakyReLU(const LeakyReluOptions& options)
-    : Lambda(with(options.inplace ? leaky_relu_ : leaky_relu, {options.negative_slope})) {}
-ELU::ELU(const EluOptions& options) : Lambda(with(options.inplace ? elu_ : elu, {options.alpha})) {}
-GELU::GELU(const GeluOptions& options) : Lambda(with(gelu, options)) {}
-Softplus::Softplus(const SoftplusOptions& options) : Lambda(with(softplus, options)) {}
+    : Lambda(with(options.inplace ? leaky_relu_ : leaky_relu, {options.negative_slope})) {
+  cloneable<LeakyReLU>(options);
+}
+ELU::ELU(const EluOptions& options) : Lambda(with(options.inplace ? elu_ : elu, {options.alpha})) {
+  cloneable<ELU>(options);
+}
+CELU::CELU(const EluOptions& options) : Lambda(with(options.inplace ? celu_ : celu, {options.alpha})) {
+  cloneable<CELU>(options);
+}
+GELU::GELU(const GeluOptions& options) : Lambda(with(gelu, options)) { cloneable<GELU>(options); }
+Softplus::Softplus(const SoftplusOptions& options) : Lambda(with(softplus, options)) { cloneable<Softplus>(options); }
 
-Softmax::Softmax(int64_t dim) : Lambda([dim](Tensor input) { return softmax(std::move(input), dim); }) {}
-LogSoftmax::LogSoftmax(int64_t dim) : Lambda([dim](Tensor input) { return log_softmax(std::move(input), dim); }) {}
+GLU::GLU(int64_t dim) : Lambda([dim](const Tensor& input) { return glu(input, dim); }) { cloneable<GLU>(dim); }
+Softmax::Softmax(int64_t dim) : Lambda([dim](Tensor input) { return softmax(std::move(input), dim); }) {
+  cloneable<Softmax>(dim);
+}
+LogSoftmax::LogSoftmax(int64_t dim) : Lambda([dim](Tensor input) { return log_softmax(std::move(input), dim); }) {
+  cloneable<LogSoftmax>(dim);
+}
 
 PReLU::PReLU(int64_t num_parameters, const PReluOptions& options)
-    : weight(add_parameter("weight", full({num_parameters}, options.init))) {}
+    : weight(add_parameter("weight", full({num_parameters}, options.init))) {
+  cloneable<PReLU>(num_parameters, options);
+}
 
 Tensor PReLU::forward(Tensor input) { return prelu(input, weight); }
 

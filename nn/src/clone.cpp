@@ -25,9 +25,10 @@ class Copier {
 
   static const Recipe& recipe_of(const Module& source) {
     if (!source.recipe_ || source.recipe_->type() != typeid(source)) {
-      fail("{0}: it is not known how to construct a {1}. Call `cloneable<{1}>(its arguments)` in its constructor, or "
-           "use nn::clone_into",
-           kOp, type_name(source));
+      fail(
+          "{0}: it is not known how to construct a {1}. Call `cloneable<{1}>(its arguments)` in its constructor, or "
+          "use nn::clone_into",
+          kOp, type_name(source));
     }
     return *source.recipe_;
   }
@@ -46,10 +47,11 @@ class Copier {
     copy.set_shape_limit(source.most_shapes_);
     fill_hooks(copy, source);
     for (const Module::Slot& slot : source.slots_) {
-      const auto index = copy.slot_index_.find(slot.name);
-      Tensor& tensor = index == copy.slot_index_.end() ? copy.add_slot(slot.name, slot.is_parameter, {})
-                                                       : *copy.slots_[index->second].tensor;
-      tensor = copy_of(*slot.tensor, tensor, path + slot.name);
+      if (!copy.slot_index_.contains(slot.name)) copy.add_slot(slot.name, slot.is_parameter, {});
+      Module::Slot& own = copy.slots_[copy.slot_index_.at(slot.name)];
+      own.is_parameter = slot.is_parameter;
+      own.compute = slot.compute;
+      *own.tensor = slot.compute ? slot.tensor->detach().clone() : copy_of(*slot.tensor, *own.tensor, path + slot.name);
     }
     for (const Module::Child& child : source.children_) fill_child(copy, source, child, path + child.name + ".");
     require(copy.slots_.size() == source.slots_.size() && copy.child_index_ == source.child_index_,
@@ -110,9 +112,9 @@ class Copier {
       require(!is_strict_ || made.shape() == values.shape, "{}: \"{}\" has shape {}, but {} in the new module", kOp,
               name, values.shape, made.shape());
     }
-    const bool fits = made.defined() && made.is_leaf() && made.shape() == values.shape &&
-                      !array_of(kOp, made).has_repeats() &&
-                      (made.dtype() == values.dtype || (is_floating_point(made.dtype()) && is_floating_point(values.dtype)));
+    const bool fits =
+        made.defined() && made.is_leaf() && made.shape() == values.shape && !array_of(kOp, made).has_repeats() &&
+        (made.dtype() == values.dtype || (is_floating_point(made.dtype()) && is_floating_point(values.dtype)));
     if (fits && taken_.insert(identity_of(kOp, made)).second) {
       if (made.dtype() != values.dtype) convert_in_place(made, values.dtype);
       kiln::copy(array_of(kOp, made), values);
@@ -132,7 +134,8 @@ class Copier {
     const auto follow = [&](auto& list, const auto& original) {
       const auto wanted = original.current();
       for (const auto& hook : list.current()) {
-        const bool was_removed = std::ranges::none_of(wanted, [&](const auto& one) { return one->number == hook->number; });
+        const bool was_removed =
+            std::ranges::none_of(wanted, [&](const auto& one) { return one->number == hook->number; });
         if (was_removed) hook->function = [](const auto&...) { return Tensor(); };
       }
       for (const auto& hook : wanted) {

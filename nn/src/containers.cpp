@@ -5,6 +5,10 @@
 
 namespace kiln::nn {
 
+ModuleList::ModuleList() { cloneable<ModuleList>(); }
+Sequential::Sequential() { cloneable<Sequential>(); }
+ModuleDict::ModuleDict() { cloneable<ModuleDict>(); }
+
 void ModuleList::extend(ModuleList&& other) {
   // A copy, since `other` may be this list.
   for (const Child& child : std::vector(other.child_slots())) push_back(child.module);

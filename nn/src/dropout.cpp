@@ -13,4 +13,8 @@ Dropout::Dropout(Function function, double p) : function_(function), p_(p) {
 
 Tensor Dropout::forward(Tensor input) { return function_(std::move(input), {.p = p_, .training = is_training()}); }
 
+Dropout1d::Dropout1d(double p) : Dropout(dropout1d, p) { cloneable<Dropout1d>(p); }
+Dropout2d::Dropout2d(double p) : Dropout(dropout2d, p) { cloneable<Dropout2d>(p); }
+Dropout3d::Dropout3d(double p) : Dropout(dropout3d, p) { cloneable<Dropout3d>(p); }
+
 }  // namespace kiln::nn

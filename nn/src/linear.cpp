@@ -1,10 +1,8 @@
 #include <kiln/nn/linear.h>
-#include <kiln/ops/creation.h>
 #include <kiln/ops/linear.h>
 
 #include "default_init.h"
 #include "int8_layer.h"
-#include "shapes.h"
 
 namespace kiln::nn {
 
@@ -19,13 +17,14 @@ Tensor Linear::forward(Tensor input) {
   return linear(std::move(input), weight, bias);
 }
 
-Tensor Unflatten::forward(Tensor input) {
-  const Shape shape = input.shape();
-  const int64_t size = input.size(dim_);
-  const int64_t axis = wrap_axis("Unflatten", dim_, shape.size());
-  // Only this dimension decides what -1 stands for, even where another one is empty.
-  const Shape sizes = empty({}).expand({size}).reshape(sizes_).shape();
-  return input.reshape(join(join(shape.slice(0, axis), sizes), shape.slice(axis + 1, shape.size())));
+Flatten::Flatten(int64_t start_dim, int64_t end_dim) : start_dim_(start_dim), end_dim_(end_dim) {
+  cloneable<Flatten>(start_dim, end_dim);
 }
+
+Unflatten::Unflatten(int64_t dim, const Shape& sizes) : dim_(dim), sizes_(sizes) { cloneable<Unflatten>(dim, sizes); }
+
+Tensor Unflatten::forward(Tensor input) { return input.unflatten(dim_, sizes_); }
+
+Identity::Identity() { cloneable<Identity>(); }
 
 }  // namespace kiln::nn

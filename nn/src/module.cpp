@@ -75,6 +75,12 @@ Tensor Module::operator()(Tensor input) {
 Tensor Module::with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const {
   if (!hooks_) return body(std::move(input));
   auto& self = const_cast<Module&>(*this);
+  std::unique_lock turn(hooks_->computing, std::defer_lock);
+  for (const Slot& slot : slots_) {
+    if (!slot.compute) continue;
+    if (!turn) turn.lock();
+    *slot.tensor = slot.compute(*this);
+  }
   for (const auto& hook : hooks_->before->current()) {
     if (Tensor other = hook->function(self, input); other.defined()) input = std::move(other);
   }
@@ -173,7 +179,7 @@ Tensor& Module::add_buffer(const std::string& name, Tensor value) { return add_s
 
 void Module::visit_slots(const std::string& prefix, FunctionRef<void(const std::string&, const Slot&)> visit) const {
   for (const Slot& slot : slots_) {
-    if (slot.tensor->defined()) visit(prefix + slot.name, slot);
+    if (!slot.compute && slot.tensor->defined()) visit(prefix + slot.name, slot);
   }
   for (const auto& [name, child] : children_) child->visit_slots(prefix + name + ".", visit);
 }

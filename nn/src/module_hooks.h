@@ -3,6 +3,7 @@
 #include <kiln/nn/module.h>
 
 #include <atomic>
+#include <mutex>
 
 #include "hook_list.h"
 
@@ -21,6 +22,8 @@ struct Module::Hooks {
   std::shared_ptr<List<ForwardPreHook>> before = std::make_shared<List<ForwardPreHook>>();
   std::shared_ptr<List<ForwardHook>> after = std::make_shared<List<ForwardHook>>();
   std::atomic<int64_t> registered = 0;
+  /// Calls that compute a weight take turns, since the layer has one place for it.
+  std::recursive_mutex computing;
 };
 
 }  // namespace kiln::nn

@@ -55,6 +55,11 @@ NamedLayers layers_of(Module& model, const std::vector<std::string>& exclude = {
   return layers;
 }
 
+void require_plain_weight(const char* op, const std::string& name, const Quantizable& layer) {
+  require(layer.state_dict().contains("weight"), "{}: layer \"{}\" has a weight norm or spectral norm; remove it first",
+          op, name);
+}
+
 std::string prefix_of(const std::string& layer) { return layer.empty() ? "" : layer + "."; }
 bool holds_nan(const Tensor& values) { return is_floating_point(values.dtype()) && any(isnan(values)).item<bool>(); }
 
@@ -175,6 +180,7 @@ void quantize(Module& model, FunctionRef<void()> calibrate, const QuantizeOption
   const NamedLayers layers = layers_of(model, options.exclude);
   for (const auto& [name, layer] : layers) {
     require(!layer->is_quantized(), "quantize: layer \"{}\" is quantized already", name);
+    require_plain_weight("quantize", name, *layer);
   }
   std::vector<Replacement> replacements;
   {
@@ -201,6 +207,7 @@ void load_quantized(Module& model, const StateDict& state) {
   for (const auto& [name, layer] : layers_of(model)) {
     may_all_be_float = may_all_be_float || layer->weight.numel() > layer->weight.size(0) * quantized::kMostSafeTerms;
     if (!state.contains(prefix_of(name) + "weight_scale")) continue;
+    require_plain_weight("load_quantized", name, *layer);
     replacements.push_back({layer, empty(layer->weight.shape(), {.dtype = DType::Int8}), empty({layer->weight.size(0)}),
                             empty({}), empty({}, {.dtype = DType::Int64})});
   }

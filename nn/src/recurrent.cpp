@@ -65,12 +65,14 @@ RNNBase::RNNBase(const char* layer, Function function, int64_t gates, int64_t in
   for (int64_t i = 0; i < options.num_layers; ++i) {
     for (int64_t direction = 0; direction < directions; ++direction) {
       const std::string end = suffix(i, direction == 1);
-      add_parameter("weight_ih" + end, for_gates(layer, gates, hidden_size, {i == 0 ? input_size : directions * outputs}));
+      add_parameter("weight_ih" + end,
+                    for_gates(layer, gates, hidden_size, {i == 0 ? input_size : directions * outputs}));
       add_parameter("weight_hh" + end, for_gates(layer, gates, hidden_size, {outputs}));
       for (const char* name : {"bias_ih", "bias_hh"}) {
         add_parameter(name + end, options.bias ? for_gates(layer, gates, hidden_size, {}) : Tensor());
       }
-      add_parameter("weight_hr" + end, outputs < hidden_size ? initial(layer, hidden_size, {outputs, hidden_size}) : Tensor());
+      add_parameter("weight_hr" + end,
+                    outputs < hidden_size ? initial(layer, hidden_size, {outputs, hidden_size}) : Tensor());
     }
   }
 }
@@ -152,7 +154,8 @@ LstmState RNNCellBase::call_with_hooks(Tensor input, const LstmState& hx) const 
 }
 
 RNNCell::RNNCell(int64_t input_size, int64_t hidden_size, const RNNCellOptions& options)
-    : RNNCellBase("RNNCell", is_relu("RNNCell", options.nonlinearity) ? as_lstm_cell<rnn_relu_cell> : as_lstm_cell<rnn_tanh_cell>,
+    : RNNCellBase("RNNCell",
+                  is_relu("RNNCell", options.nonlinearity) ? as_lstm_cell<rnn_relu_cell> : as_lstm_cell<rnn_tanh_cell>,
                   1, input_size, hidden_size, options.bias) {
   cloneable<RNNCell>(input_size, hidden_size, options);
 }

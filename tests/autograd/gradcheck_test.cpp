@@ -25,7 +25,7 @@ Tensor scaled_gradient(const Tensor& x, const Operand& factor) {
   return spoiled(x, [factor](const Tensor& grad) { return grad * factor; });
 }
 
-Tensor square(const Tensor& x) { return x * x; }
+Tensor own_square(const Tensor& x) { return x * x; }
 
 class Gradcheck : public testing::Test {
  protected:
@@ -52,7 +52,7 @@ TEST_F(Gradcheck, CatchesOnePercentAtAnyScale) {
     for (const double output_scale : {1e-12, 1.0, 1e12}) {
       const Tensor x = randn({20}) * input_scale;
       const auto off_by = [&](double factor) {
-        return [=](const Tensor& v) { return square(scaled_gradient(v, factor)) * output_scale; };
+        return [=](const Tensor& v) { return own_square(scaled_gradient(v, factor)) * output_scale; };
       };
       EXPECT_THAT(off_by(1), HasCorrectGradients({x}));
       EXPECT_THAT(off_by(1.01), Not(HasCorrectGradients({x})));
@@ -64,8 +64,8 @@ TEST_F(Gradcheck, CatchesOnePercentInASmallGradientBesideLargeOnes) {
   const auto small_input = [](const Tensor& a, const Tensor& b) { return a + 1e-4 * scaled_gradient(b, 1.01); };
   EXPECT_EQ(gradcheck(small_input, {randn({5}), randn({5})}).input, "input 1");
   EXPECT_FALSE(gradcheck(small_input, {randn({5}), randn({5})}));
-  EXPECT_FALSE(
-      gradcheck([](const Tensor& x) { return square(scaled_gradient(x, tensor({1, 1.01}))); }, {tensor({1, 1e-3})}));
+  EXPECT_FALSE(gradcheck([](const Tensor& x) { return own_square(scaled_gradient(x, tensor({1, 1.01}))); },
+                         {tensor({1, 1e-3})}));
 }
 
 TEST_F(Gradcheck, ReportsTheWorstElement) {
@@ -182,7 +182,7 @@ TEST_F(Gradcheck, FindsOneWrongElementAmongMoreThanItSamples) {
     const Tensor factors = ones({5000});
     factors[wrong].fill_(0.99);
     const GradcheckResult result =
-        gradcheck([&](const Tensor& x) { return square(scaled_gradient(x, factors)); }, {rand({5000}) + 1});
+        gradcheck([&](const Tensor& x) { return own_square(scaled_gradient(x, factors)); }, {rand({5000}) + 1});
     EXPECT_FALSE(result);
     EXPECT_EQ(result.index, Shape{wrong});
   }

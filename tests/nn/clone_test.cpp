@@ -61,6 +61,67 @@ TEST(Clone, CopiesValuesModesAndFlagsButNoGradients) {
   EXPECT_EQ(copy.shapes_held(), 1);
 }
 
+TEST(Clone, KnowsEveryLayerOfKilns) {
+  using namespace nn;
+  Sequential images{Conv2d(2, 8, 3, {.padding = 1, .padding_mode = "circular"}),
+                    BatchNorm2d(8),
+                    InstanceNorm2d(8, {.affine = true}),
+                    GroupNorm(2, 8),
+                    LocalResponseNorm(3),
+                    PReLU(8),
+                    PixelShuffle(2),
+                    PixelUnshuffle(2),
+                    GLU(1),
+                    ConvTranspose2d(4, 2, 2),
+                    Upsample({.scale_factor = 2}),
+                    ZeroPad2d(1),
+                    ConstantPad2d(1, 2),
+                    ReflectionPad2d(1),
+                    ReplicationPad2d(1),
+                    CircularPad2d(1),
+                    MaxPool2d(2),
+                    AvgPool2d(2, {.stride = 1}),
+                    AdaptiveMaxPool2d(5),
+                    AdaptiveAvgPool2d(3),
+                    Dropout2d(0.1),
+                    Flatten(),
+                    LayerNorm(18),
+                    RMSNorm(18),
+                    Unflatten(1, {2, 9}),
+                    Identity(),
+                    LeakyReLU({0.3}),
+                    ELU(),
+                    CELU({2}),
+                    SELU(),
+                    GELU(),
+                    SiLU(),
+                    Mish(),
+                    Hardtanh({-2, 2}),
+                    Hardswish(),
+                    LogSoftmax(1),
+                    LogSigmoid(),
+                    Softsign(),
+                    Softplus(),
+                    ReLU(),
+                    ReLU6(),
+                    Tanh(),
+                    Sigmoid(),
+                    Hardsigmoid(),
+                    Softmax(2),
+                    Lambda([](const Tensor& x) { return x * 2; })};
+  Sequential copy = nn::clone(images);
+  expect_equal_and_apart(copy, images, randn({3, 2, 4, 4}));
+  ModuleList tables{Embedding(5, 2), EmbeddingBag(5, 2, {.mode = "max"})};
+  for (Module& table : tables) expect_equal_and_apart(*nn::clone(table), table, randint(5, {3, 4}));
+
+  const Tensor weight = tensor({1.0, 2.0});
+  const CrossEntropyLoss criterion({.weight = weight, .reduction = "sum"});
+  const CrossEntropyLoss other = nn::clone(criterion);
+  weight.zero_();
+  EXPECT_FLOAT_EQ(other(zeros({1, 2}), tensor({1})).item(), 2 * std::numbers::ln2);
+  EXPECT_FLOAT_EQ(nn::clone(MarginRankingLoss({.margin = 3}))(ones({1}), zeros({1}), ones({1})).item(), 2);
+}
+
 TEST(Clone, KeepsWhatIsShared) {
   const auto twice = std::make_shared<nn::Linear>(3, 3);
   nn::Sequential model{nn::Linear(3, 3)};

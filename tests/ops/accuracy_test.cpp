@@ -120,6 +120,10 @@ std::vector<Sweep> activations() {
       {"tanh", OF_X(tanh(std::move(x))), tanh_, {}, {4e-7}},
       {"hardswish", hardswish, hardswish_},
       {"hardsigmoid", hardsigmoid, hardsigmoid_},
+      {"logsigmoid", logsigmoid},
+      {"selu", selu, selu_},
+      {"celu", OF_X(celu(std::move(x), {0.5})), OF_X(celu_(x, {0.5}))},
+      {"softsign", softsign},
   };
 }
 
@@ -186,6 +190,43 @@ TEST(Accuracy, OfMathAndLossesElementByElement) {
     const Sweep sweep{"bce", OF_X(binary_cross_entropy(x, full_like(x, target), {.reduction = "none"}))};
     check(sweep, sweep.function, probabilities);
   }
+}
+
+TEST(Accuracy, OfMathematicalFunctions) {
+  // Outside a function's domain, float64 gives NaN, and the sweep passes over those.
+  constexpr Slack kSubnormal{kSmallest};  // A divisor overflows.
+  constexpr Slack kLogitsRoot{2e-7, 0.3, 0.7};
+  const std::vector<Sweep> sweeps{{"sin", OF_X(x.sin())},
+                                  {"cos", OF_X(x.cos())},
+                                  {"tan", OF_X(x.tan())},
+                                  {"asin", OF_X(x.asin())},
+                                  {"acos", OF_X(x.acos())},
+                                  {"atan", OF_X(x.atan()), {}, {}, kSubnormal},
+                                  {"atan2", OF_X(atan2(0.5, x)), {}, {}, kSubnormal},
+                                  {"sinh", OF_X(x.sinh())},
+                                  {"cosh", OF_X(x.cosh())},
+                                  // The rounding of the square is multiplied by an exponent of up to 87.
+                                  {"erf", OF_X(x.erf()), {}, {}, {}, 1e-5},
+                                  {"erfinv", OF_X(x.erfinv()), {}, {}, {}, 1e-5},
+                                  {"log1p", OF_X(x.log1p())},
+                                  {"expm1", OF_X(x.expm1())},
+                                  {"log2", OF_X(x.log2())},
+                                  {"log10", OF_X(x.log10()), {}, {}, kSubnormal},
+                                  {"exp2", OF_X(x.clamp_max(127.5).exp2())},
+                                  {"rsqrt", OF_X(x.rsqrt())},
+                                  {"reciprocal", OF_X(x.reciprocal())},
+                                  {"lgamma", OF_X(x.lgamma())},
+                                  {"digamma", OF_X(x.digamma())},
+                                  {"logit", OF_X(x.logit()), {}, kLogitsRoot},
+                                  {"logaddexp", OF_X(logaddexp(x, 0))},
+                                  {"remainder", OF_X(x % 0.75)},
+                                  {"power of a number", OF_X(pow(1.5, x))}};
+  for (const Sweep& sweep : sweeps) {
+    SCOPED_TRACE(sweep.name);
+    for (const Tensor& x : whole_range()) check(sweep, sweep.function, x);
+  }
+  EXPECT_TRUE(equal(log10(pow(10, arange(11.0))), arange(11.0)));
+  EXPECT_TRUE(equal(log2(exp2(arange(-140.0, 128.0))), arange(-140.0, 128.0)));
 }
 
 struct Spread {

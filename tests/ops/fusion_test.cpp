@@ -212,6 +212,14 @@ TEST(Fusion, AnyFunctionOfOneTensorJoinsAConvolution) {
   }
 }
 
+TEST(Fusion, MethodsFuseAsTheFunctionsDo) {
+  const Tensor x = conv2d(randn({2, 3, 8, 8}), randn({16, 3, 1, 1})).clone();
+  const Tensor weight = randn({16, 16, 1, 1});
+  EXPECT_THAT(passes_of([&] { conv2d(x, weight).add(x).relu().materialize(); }),
+              testing::ElementsAre("convolution forward"));
+  EXPECT_THAT(passes_of([&] { conv2d(x, weight).sin().materialize(); }), testing::ElementsAre("convolution forward"));
+}
+
 TEST(Fusion, BatchNormAndReluTakeNoPassInTraining) {
   const Tensor x = randn({4, 16, 8, 8});
   const Tensor weight = randn({16, 16, 1, 1}, {.requires_grad = true});

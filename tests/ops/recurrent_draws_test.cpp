@@ -30,9 +30,14 @@ struct Network {
     const auto weight = [](const Shape& shape) {
       return (randn(shape) * (0.5 / std::sqrt(shape.back()))).requires_grad_(!one_in(6));
     };
-    return {argument({steps, batch, inputs}), argument({directions, batch, outputs}),
-            argument({directions, batch, hidden}), weight({rows, inputs}), weight({rows, outputs}),
-            argument({rows}), argument({rows}), weight({outputs, hidden})};
+    return {argument({steps, batch, inputs}),
+            argument({directions, batch, outputs}),
+            argument({directions, batch, hidden}),
+            weight({rows, inputs}),
+            weight({rows, outputs}),
+            argument({rows}),
+            argument({rows}),
+            weight({outputs, hidden})};
   }
 
   /// All results as one.
@@ -53,7 +58,7 @@ struct Network {
 constexpr std::array kKinds{Kind::Tanh, Kind::Relu, Kind::Gru, Kind::Lstm, Kind::ProjectedLstm};
 
 Network any_network() {
-  Network network{kKinds.at(between(0, 4)), pick({1, 3, 4, 13, 21}), pick({1, 2, 5, 17}),
+  Network network{kKinds.at(between(0, 4)), pick({1, 3, 4, 13, 21}),  pick({1, 2, 5, 17}),
                   pick({1, 3, 16, 33}),     pick({1, 7, 16, 35, 64}), !one_in(4)};
   network.options.bidirectional = one_in(3);
   if (one_in(2)) network.options.lengths = randint(1, network.steps + 1, {network.batch});
@@ -97,7 +102,8 @@ TEST(Recurrent, SaturatedGatesAndLongSequencesStayAccurate) {
     const Network long_one{kind, 300, 2, 3, 4};
     expect_as_in_float64(long_one, long_one.arguments());
     for (const double scale : {1e-4, 1e6}) {
-      const Network network{.kind = kind, .has_bias = false, .options = {.lengths = tensor(std::vector<int64_t>{4, 1, 2})}};
+      const Network network{
+          .kind = kind, .has_bias = false, .options = {.lengths = tensor(std::vector<int64_t>{4, 1, 2})}};
       Tensors arguments = network.arguments();
       arguments[0] = arguments[0].detach() * scale;
       arguments[3] = arguments[3].detach();

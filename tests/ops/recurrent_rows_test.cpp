@@ -9,7 +9,7 @@ Input weight(const Shape& shape) { return uniform(shape, -0.6, 0.6); }
 
 /// An input of size 3, the states, and the weights and biases of 4 hidden units.
 std::vector<Input> one_layer(const Shape& input, const Shape& state, int64_t gates) {
-  return {normal(input),           normal(state),       normal(state),      weight({gates * 4, 3}),
+  return {normal(input),          normal(state),       normal(state),      weight({gates * 4, 3}),
           weight({gates * 4, 4}), weight({gates * 4}), weight({gates * 4})};
 }
 
@@ -44,7 +44,8 @@ std::vector<Row> rows() {
        CALL(joined(gru(x[0], x[1], {weights_in(x)}))),
        {{"gru: only an LSTM takes weight_hr", CALL(gru(x[0], {}, {{x[3], x[4], {}, {}, x[4]}}))},
         {"gru: weight_hh must be [3 * hidden_size, outputs]", CALL(gru(x[0], {}, {{x[3], x[4].t()}}))}}},
-      {"gru_unbatched", without_cell_state(one_layer({5, 3}, {1, 4}, 3)), CALL(joined(gru(x[0], x[1], {weights_in(x)})))},
+      {"gru_unbatched", without_cell_state(one_layer({5, 3}, {1, 4}, 3)),
+       CALL(joined(gru(x[0], x[1], {weights_in(x)})))},
       {"lstm",
        one_layer({5, 2, 3}, {1, 2, 4}, 4),
        CALL(joined(lstm(x[0], {x[1], x[2]}, {weights_in(x)}))),

@@ -122,7 +122,8 @@ Operand Call::operand(const std::string& name) {
 
 std::vector<Tensor> Call::list(const std::string& name) {
   std::vector<Tensor> found;
-  while (tensors_.contains(name + std::to_string(found.size()))) found.push_back(tensor(name + std::to_string(found.size())));
+  while (tensors_.contains(name + std::to_string(found.size())))
+    found.push_back(tensor(name + std::to_string(found.size())));
   return found;
 }
 
@@ -130,6 +131,18 @@ void Call::check_all_known() const {
   for (const auto& [name, tensor] : tensors_) require(known_tensors_.contains(name), "unknown tensor input.{}", name);
   for (const auto& [name, value] : attributes_->items()) {
     require(known_attributes_.contains(name), "unknown attribute {}", name);
+  }
+}
+
+void read_state(Call& call, nn::Module& model) {
+  struct Inside : nn::Module {
+    using Module::own_tensor;
+  };
+  for (const auto& [path, module] : model.named_modules()) {
+    for (const auto& [name, tensor] : module->state_dict()) {
+      if (name.find('.') != std::string::npos) continue;
+      (module->*&Inside::own_tensor)(name) = call.tensor((path.empty() ? "" : path + ".").append(name));
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/nn/module.h>
 #include <kiln/ops/arithmetic.h>
 #include <kiln/ops/convolution.h>
 #include <kiln/ops/resize.h>
@@ -70,6 +71,10 @@ class Call {
   std::set<std::string> known_tensors_;
   std::set<std::string> known_attributes_;
 };
+
+/// A module's case holds its parameters and buffers as arguments, under their names. This puts them in the place of all
+/// of the model's own, so that they get the gradients and the updates.
+void read_state(Call& call, nn::Module& model);
 
 /// In a function that fills `result` from `call`: reads the attribute that is named as this field is, if it has one.
 #define KILN_FIELD(name) \

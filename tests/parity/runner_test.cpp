@@ -79,7 +79,7 @@ TEST(ParityRunner, FailsOnWrongOrUnknownMetadata) {
       {"sum", R"({"keepdim": "no"})", "keepdim must be true or false"},
       {"sum", "[]", "must be a JSON object"},
       {"sum", std::string(100'000, '['), "nested deeper"},
-      {"add", "{}", "input.other is missing"},
+      {"add", "{}", "the argument other is missing"},
       {"max_pool1d", "{}", "kernel_size is missing"}};
   for (const auto& [op, attrs, message] : faults) {
     write_case(folder.path("case"), op, attrs);

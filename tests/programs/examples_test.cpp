@@ -57,6 +57,10 @@ TEST_F(Examples, AlexNet) { expect_to_learn_and_quantize("alexnet", 6); }
 TEST_F(Examples, SmallResNet) { expect_to_learn_and_quantize("small_resnet", 12); }
 TEST_F(Examples, VisionTransformer) { expect_to_learn_and_quantize("vision_transformer", 8); }
 
+TEST_F(Examples, Ppo) {
+  EXPECT_GT(number_after("mean episode length ", output_of({"ppo", "--updates", "12"})), 100) << "guessing gives 22";
+}
+
 TEST_F(Examples, Autoencoder) {
   EXPECT_LT(number_after("test mean squared error ", train("autoencoder", 10)), 0.06);
   EXPECT_EQ(read_image(folder.path("autoencoder/outputs.png")).shape(), Shape({3, 122, 482}));

@@ -27,7 +27,8 @@ class LanguageModelExample : public ::testing::Test {
     return run_program(flags);
   }
 
-  void expect_refusal(const std::string& message, const std::string& bytes, const std::vector<std::string>& flags = {}) const {
+  void expect_refusal(const std::string& message, const std::string& bytes,
+                      const std::vector<std::string>& flags = {}) const {
     const Outcome outcome = run(bytes, flags);
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.err, HasSubstr(message));
@@ -40,7 +41,7 @@ TEST_F(LanguageModelExample, LearnsATextAndGoesOnPastItsContext) {
   const std::string text = verse("\n");
   for (const char* model : {"gpt", "lstm"}) {
     const Outcome outcome =
-        run(text, {"--model", model, "--steps", "40", "--prompt", "süß", "--length", "100", "--temperature", "0.01"});
+        run(text, {"--model", model, "--steps", "100", "--prompt", "süß", "--length", "100", "--temperature", "0.01"});
     EXPECT_THAT(outcome.out, testing::StartsWith(text.substr(0, text.size() / 50 * 6))) << model << outcome.err;
     EXPECT_THAT(outcome.out, testing::ContainsRegex("test bits per character 0\\.[0-2]")) << model;
   }
@@ -77,7 +78,7 @@ TEST(LanguageModels, GiveTheSameLogitsFromTheirMemory) {
     for (const Tensor& part : split(tokens, {5, 1, 1, 30, 26, 1}, 1)) logits.push_back(model->predict(part, memory));
     EXPECT_TRUE(allclose(cat(logits, 1), (*model)(tokens), {.atol = 1e-5}));
   }
-  }
+}
 
 }  // namespace
 }  // namespace kiln

@@ -21,3 +21,4 @@
 #include <kiln/nn/resize.h>
 #include <kiln/nn/summary.h>
 #include <kiln/nn/transformer.h>
+#include <kiln/nn/weight_norm.h>

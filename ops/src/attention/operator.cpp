@@ -127,7 +127,9 @@ Tensor attend_in_groups(const Tensor& query, const Tensor& key, const Tensor& va
   const auto shared = [&](const Tensor& x) {
     const int64_t heads = x.size(-3);
     if (heads == 1 || heads == groups) return x.unsqueeze(-3);
-    return x.unsqueeze(-3).expand(with_heads(x.shape(), heads, groups / heads)).reshape(with_heads(x.shape(), groups, 1));
+    return x.unsqueeze(-3)
+        .expand(with_heads(x.shape(), heads, groups / heads))
+        .reshape(with_heads(x.shape(), groups, 1));
   };
   if (mask.defined() && mask.dim() >= 3) {
     mask = mask.size(-3) == 1 ? mask.unsqueeze(-3) : mask.reshape(with_heads(mask.shape(), groups, each));

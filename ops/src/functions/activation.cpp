@@ -53,8 +53,11 @@ constinit const Function kFallingLeakyRelu{{
     .onednn = [](N n) { return OnOneDnn{dnnl_eltwise_relu, n[1]}; },
 }};
 
+/// expm1 up to 0. There its slope is that from the left, and as in PyTorch its curvature is 0.
+Expr saturating(X x, X exponent) { return where(x == 0, exponent, expm1(where(x > 0, 0, exponent))); }
+
 constinit const Function kElu{{
-    .value = [](X x, X alpha) { return where(x > 0, x, alpha * expm1(where(x > 0, 0, x))); },
+    .value = [](X x, X alpha) { return where(x > 0, x, alpha * saturating(x, x)); },
     .domain = kFloats,
     .roles = {Role::Term, Role::Stored},
     .onednn = [](N n) { return OnOneDnn{.algorithm = dnnl_eltwise_elu, .alpha = n[1], .low = 0}; },
@@ -157,16 +160,15 @@ constinit const Function kLogsigmoid{{
 }};
 
 constinit const Function kSelu{
-    {[](X x) { return 1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(where(x > 0, 0, x))); },
-     kFloats}};
+    {[](X x) { return 1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * saturating(x, x)); }, kFloats}};
 constinit const Function kCelu{{
-    .value = [](X x, X alpha) { return where(x > 0, x, alpha * expm1(where(x > 0, 0, x / alpha))); },
+    .value = [](X x, X alpha) { return where(x > 0, x, alpha * saturating(x, x / alpha)); },
     .domain = kFloats,
     .roles = {Role::Term, Role::Stored},
 }};
 constinit const Function kSoftsign{{
     .value = [](X x) { return x / (1 + abs(x)); },
-    .gradients = {[](X x, X g) { return g / (1 + abs(x)) / (1 + abs(x)); }},
+    .gradients = {[](X x, X g) { return g / (1 + abs(x)) * where(abs(x) < INFINITY, 1 / (1 + abs(x)), NAN); }},
 }};
 constinit const Function kGate{{[](X x, X gate) { return x * logistic(gate); }, kFloats}};
 

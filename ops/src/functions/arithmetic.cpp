@@ -60,17 +60,18 @@ constinit const Function kWhere{{.value = [](X a, X b, X condition) { return whe
                                  .roles = {Role::Stored, Role::Stored}}};
 
 /// For bounds that are tensors. A value that ties with one shares its gradient with it, unless the two are equal.
-constinit const Function kClampBetween{{.value =
-                                            [](X a, X low, X high) {
-                                              return where(low == high, where(a < low, low, where(a > high, high, a)),
-                                                           clip(a, low, high));
-                                            },
+Expr between(X a, X low, X high) {
+  const Expr bounded = where(low == high, where(a < low, low, where(a > high, high, a)), clip(a, low, high));
+  // A bound that is NaN gives NaN, through which no gradient flows.
+  return where(either(low <= high, low > high), bounded, floor(low + high));
+}
+constinit const Function kClampBetween{{.value = [](X a, X low, X high) { return between(a, low, high); },
                                         .domain = Domain::All,
                                         .roles = {Role::Term, Role::LowerBound, Role::UpperBound}}};
 
 constinit const Function kAddScaled{{[](X a, X b, X alpha) { return a + (alpha * b); }, Domain::All}};
 constinit const Function kSubScaled{{[](X a, X b, X alpha) { return a - (alpha * b); }, Domain::Arithmetic}};
-constinit const Function kAddcmul{{[](X a, X b, X c, X value) { return a + (value * b * c); }, Domain::Arithmetic}};
+constinit const Function kAddcmul{{[](X a, X b, X c, X value) { return a + (value * b * c); }, Domain::Numeric}};
 constinit const Function kAddcdiv{{[](X a, X b, X c, X value) { return a + (value * b / c); }}};
 // Exact at both ends.
 constinit const Function kLerp{{[](X a, X b, X weight) {
@@ -81,14 +82,14 @@ constinit const Function kLerp{{[](X a, X b, X weight) {
 Expr rounds_further(X a, X b) { return both(fmod(a, b) != 0, (fmod(a, b) < 0) != (b < 0)); }
 Expr floor_quotient(X a, X b) { return round(where(b == 0, a / b, ((a - fmod(a, b)) / b) - rounds_further(a, b))); }
 
-constinit const Function kFmod{{[](X a, X b) { return fmod(a, b); }, Domain::Arithmetic}};
+constinit const Function kFmod{{[](X a, X b) { return fmod(a, b); }, Domain::Numeric}};
 constinit const Function kRemainder{{
     .value = [](X a, X b) { return fmod(a, b) + where(rounds_further(a, b), b, 0); },
-    .domain = Domain::Arithmetic,
+    .domain = Domain::Numeric,
     .gradients = {Formula(), [](X a, X b, X g) { return -(g * floor_quotient(a, b)); }},
 }};
-constinit const Function kFloorDivide{{[](X a, X b) { return floor_quotient(a, b); }, Domain::Arithmetic}};
-constinit const Function kTruncDivide{{[](X a, X b) { return trunc(a / b); }, Domain::Arithmetic}};
+constinit const Function kFloorDivide{{[](X a, X b) { return floor_quotient(a, b); }, Domain::Numeric}};
+constinit const Function kTruncDivide{{[](X a, X b) { return trunc(a / b); }, Domain::Numeric}};
 
 constinit const Function kAnd{{[](X a, X b) { return Expr(Op::And, a, b); }, Domain::Whole}};
 constinit const Function kOr{{[](X a, X b) { return Expr(Op::Or, a, b); }, Domain::Whole}};
@@ -103,7 +104,12 @@ Tensor scaled(const char* op, const Function& function, bool in_place, Scalar fa
   };
   require(factor.is_integer() || (is_floating(operands) || ...),
           "{}: the factor of integer tensors must be an integer, but is {}", op, factor.as<double>());
-  return Operands(std::move(operands)..., factor).call(op, function, in_place);
+  // Nor must a whole one turn bools into integers.
+  const auto is_bool = [](const Operand& operand) {
+    return Operands::tensor_of(operand).defined() && Operands::tensor_of(operand).dtype() == DType::Bool;
+  };
+  const Operand scale = (is_bool(operands) && ...) ? Operand(factor.as<double>() != 0) : Operand(factor);
+  return Operands(std::move(operands)..., scale).call(op, function, in_place);
 }
 
 const Function& division(const DivOptions& options) {

@@ -32,6 +32,7 @@ enum class Domain : uint8_t {
   Floating,      ///< Integers and bools become float32.
   FloatingOnly,  ///< They are an error.
   Arithmetic,    ///< Integers stay, and a bool operand is an error.
+  Numeric,       ///< The same, but only if all operands are bool.
   Whole,         ///< Integers and bools only.
   All,
   Predicate,  ///< The same, and the result is bool.

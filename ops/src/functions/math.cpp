@@ -70,7 +70,7 @@ constinit const Function kLogit{{
 }};
 constinit const Function kClampedLogit{{
     .value = [](X p, X eps) { return log_odds(where(p < eps, eps, min(p, 1 - eps))); },
-    .gradients = {[](X p, X eps, X g) { return where(both(p >= eps, p <= 1 - eps), g / (p * (1 - p)), 0); }},
+    .gradients = {[](X p, X eps, X g) { return where(either(p < eps, p > 1 - eps), 0, g / (p * (1 - p))); }},
 }};
 
 constinit const Function kNanToNum{{
@@ -123,12 +123,17 @@ KILN_UNARY_FUNCTION(log10, kPrimitive<Op::Log10>)
 KILN_UNARY_FUNCTION(exp2, kPrimitive<Op::Exp2>)
 KILN_UNARY_FUNCTION(rsqrt, kRsqrt)
 KILN_UNARY_FUNCTION(reciprocal, kReciprocal)
-KILN_UNARY_FUNCTION(square, kSquare)
 KILN_UNARY_FUNCTION(sign, kSign)
 KILN_UNARY_FUNCTION(floor, kFloor)
 KILN_UNARY_FUNCTION(ceil, kCeil)
 KILN_UNARY_FUNCTION(trunc, kTrunc)
 KILN_BINARY_FUNCTION(atan2, kAtan2)
+
+Tensor square(Tensor input) {
+  if (array_of("square", input).dtype == DType::Bool) return input.to(DType::Int64);
+  return apply("square", kSquare, std::move(input));
+}
+Tensor square_(Tensor self) { return apply_in_place("square_", kSquare, std::move(self)); }
 
 Tensor logaddexp(Operand input, Operand other) {
   return apply("logaddexp", kLogaddexp, std::move(input), std::move(other));

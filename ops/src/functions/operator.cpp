@@ -213,6 +213,8 @@ struct Elementwise final : autograd::Operator {
     for (const DType dtype : by_priority) {
       if (kind_of(dtype) > kind_of(common)) common = dtype;
     }
+    require(domain != Domain::Numeric || common != DType::Bool, "{}: the operands are all bool; convert one with to()",
+            name);
     // A comparison's result is bool whatever the type, so that may widen until it holds the number.
     for (size_t i = 0; i < rule->arity() && domain == Domain::Predicate && !is_floating_point(common); ++i) {
       if (numbers[i] && !fits(*numbers[i], common)) common = DType::Float64;

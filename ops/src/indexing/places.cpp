@@ -274,7 +274,7 @@ struct Put final : AtPlaces {
         where(zeros == 1, dy * put(places, without_zeros(whole), indices, without_zeros(part), {Merge::Multiply}), 0);
     const Tensor scaled = dy * pass.tracked_result();
     pass.set(2, where(part == 0, pick(places, at_zero, indices), pick(places, scaled, indices) / without_zeros(part)));
-    return where(whole == 0, at_zero, scaled / without_zeros(whole));
+    return dy * put(places, ones_like(whole), indices, part, {Merge::Multiply});
   }
 
   PutOptions options;

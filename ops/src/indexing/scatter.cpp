@@ -83,7 +83,9 @@ Tensor put_slices(const char* op, Tensor input, int64_t dim, const Tensor& index
             "{}: the source must have shape {}, but has {}", op, fills ? Shape() : part, source.shape());
     const Tensor checked =
         fills ? wrap(checked_indices(op, array_of(op, index), places.whole, places.axis, /*wraps=*/true)) : index;
-    return put(places, std::move(whole), checked, source, options);
+    // A place that is named twice holds the value once, and counts once in its gradient.
+    return put(places, std::move(whole), fills && source.requires_grad() ? unique(checked).values : checked, source,
+               options);
   });
 }
 

@@ -113,7 +113,7 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
   require(options.minlength >= 0, "bincount: minlength cannot be negative, but is {}", options.minlength);
   const int64_t largest = array.numel() == 0 ? -1 : amax(input).item<int64_t>();
   const Shape bins{std::max(std::min(largest, INT64_MAX - 1) + 1, options.minlength)};
-  const Tensor terms = weights.defined()
+  const Tensor terms = weights.defined() && array.numel() > 0
                            ? weights.to(is_floating_point(weights.dtype()) ? weights.dtype() : DType::Float64)
                            : full({}, 1);
   return put({"bincount", bins, 0, Places::Each::Slice}, terms.new_zeros(bins), input.to(DType::Int64), terms,

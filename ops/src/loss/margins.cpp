@@ -10,7 +10,8 @@
 namespace kiln {
 namespace {
 
-constinit const elementwise::Function kDifference{{[](elementwise::X a, elementwise::X b, elementwise::X eps) { return a - b + eps; }}};
+constinit const elementwise::Function kDifference{
+    {[](elementwise::X a, elementwise::X b, elementwise::X eps) { return a - b + eps; }}};
 
 /// They broadcast, but a missing dimension would pair every sample with every other.
 void check_alike(const char* op, const Tensor& a, const Tensor& b, const Tensor& c, const std::string& reduction) {
@@ -50,7 +51,9 @@ Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const T
                            const TripletMarginLossOptions& options) {
   check_alike("triplet_margin_loss", anchor, positive, negative, options.reduction);
   require(options.margin > 0, "triplet_margin_loss: margin must be positive, but is {}", options.margin);
-  const auto distance = [&](const Tensor& a, const Tensor& b) { return norm(apply("triplet_margin_loss", kDifference, a, b, options.eps), options.p, -1); };
+  const auto distance = [&](const Tensor& a, const Tensor& b) {
+    return norm(apply("triplet_margin_loss", kDifference, a, b, options.eps), options.p, -1);
+  };
   Tensor apart = distance(anchor, negative);
   if (options.swap) apart = minimum(apart, distance(positive, negative));
   return reduce(clamp(options.margin + distance(anchor, positive) - apart, 0), options.reduction);

@@ -69,6 +69,7 @@ struct Product final : Operator {
   void vjp(Backward& pass) const override {
     const Tensor x = pass.tracked_input(0).to(dtype);
     const Tensor dy = pass.tracked_grad().reshape(plan.kept);
+    if (plan.count == 1) return pass.set(0, dy);
     if (all(x).item<bool>()) return pass.set(0, dy * pass.tracked_result().reshape(plan.kept) / x);
     // With a zero there is no dividing. The other factors are those before each one and those after it.
     const Tensor ordered = x.permute(plan.order);
@@ -86,6 +87,7 @@ struct Product final : Operator {
 };
 
 constinit const elementwise::Function kShiftedExp{{[](X x, X shift) { return exp(x - shift); }}};
+constinit const elementwise::Function kNonzero{{[](X x) { return where(x == 0, 0, 1); }}};
 constinit const elementwise::Function kMagnitude{{[](X x) { return abs(x); }}};
 // With the gradient 0 at 0, where it may be infinite.
 constinit const elementwise::Function kPowerOfMagnitude{
@@ -247,7 +249,7 @@ Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOpt
             plan.before);
     return (p > 0 ? amax : amin)(abs(input), dim, {options.keepdim}).to(dtype);
   }
-  if (p == 0) return count_nonzero(input, dim, {options.keepdim}).to(dtype);
+  if (p == 0) return sum_of(plan.op, kNonzero, DType::Float64, {input}, plan.kept).reshape(plan.after).to(dtype);
   if (p == 1) return sum_of(plan.op, kMagnitude, dtype, {input}, plan.kept).reshape(plan.after);
   // The powers may leave float32's range where the norm does not.
   const Tensor sums =

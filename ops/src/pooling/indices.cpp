@@ -24,7 +24,8 @@ using namespace autograd;
 struct Move final : Operator {
   enum class Way : uint8_t { Read, Write, Add };
 
-  Move(const char* op, Way its_way, const Shape& of_large, bool planar) : Operator(op), way(its_way), large(of_large), is_planar(planar) {}
+  Move(const char* op, Way its_way, const Shape& of_large, bool planar)
+      : Operator(op), way(its_way), large(of_large), is_planar(planar) {}
 
   Array forward(Forward& call) override {
     call.save_input(1, call.input(1));
@@ -141,7 +142,8 @@ struct IndexedMaximum final : Operator {
 
   pooling::Result run(const Array& x) {
     const bool is_fast = is_accelerated(x) && volume(g.out) > 0 && volume(g.in) <= kLargestOption;
-    const int64_t row = volume(g.out) == 1 ? volume(g.kernel) : (g.is_adaptive && is_fast ? g.in[2] / g.out[2] : g.kernel[2]);
+    const int64_t row =
+        volume(g.out) == 1 ? volume(g.kernel) : (g.is_adaptive && is_fast ? g.in[2] / g.out[2] : g.kernel[2]);
     is_planar = is_fast && x.is_contiguous() && (g.channels < 4 || row >= kLongRow);
     if (!is_planar) return (is_fast ? pooling::kFusedMax : pooling::kReference).forward(g, to_channels_last(x), true);
     const auto* values = x.read<float>();
@@ -152,7 +154,8 @@ struct IndexedMaximum final : Operator {
   }
 
   void vjp(Backward& pass) const override {
-    pass.set(0, call(Move(name, Move::Way::Add, g.input_shape(), is_planar), pass.tracked_grad(), pass.tracked_result(1)));
+    pass.set(0,
+             call(Move(name, Move::Way::Add, g.input_shape(), is_planar), pass.tracked_grad(), pass.tracked_result(1)));
   }
 
   PoolGeometry g;

@@ -9,7 +9,18 @@
 namespace kiln::recurrent {
 
 /// The inputs of the operator. Those from `kCellState` on may be absent, but for the two weights.
-enum Input : uint8_t { kInput, kState, kCellState, kWeightIh, kWeightHh, kBiasIh, kBiasHh, kWeightHr, kLengths, kInputs };
+enum Input : uint8_t {
+  kInput,
+  kState,
+  kCellState,
+  kWeightIh,
+  kWeightHh,
+  kBiasIh,
+  kBiasHh,
+  kWeightHr,
+  kLengths,
+  kInputs
+};
 using Arrays = std::array<Array, kInputs>;
 
 struct Problem {

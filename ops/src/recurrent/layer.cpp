@@ -93,7 +93,9 @@ struct RecurrentLayer final : autograd::Operator {
 
 }  // namespace
 
-const char* name_of(Cell cell) { return std::array{"rnn_tanh", "rnn_relu", "gru", "lstm"}.at(static_cast<size_t>(cell)); }
+const char* name_of(Cell cell) {
+  return std::array{"rnn_tanh", "rnn_relu", "gru", "lstm"}.at(static_cast<size_t>(cell));
+}
 
 LstmState step(Cell cell, const Tensor& input, const LstmState& state, const RecurrentWeights& weights) {
   Tensor from_input = linear(input, weights.weight_ih, weights.bias_ih);
@@ -116,7 +118,7 @@ LstmState step(Cell cell, const Tensor& input, const LstmState& state, const Rec
 
 LstmResult run_layer(Cell cell, bool reverse, const Tensor& input, const LstmState& state,
                      const RecurrentWeights& weights, const Tensor& lengths) {
-  const Problem p{cell,         reverse, input.size(0), input.size(1), weights.weight_hh.size(0) / gates_of(cell),
+  const Problem p{cell,           reverse, input.size(0), input.size(1), weights.weight_hh.size(0) / gates_of(cell),
                   state.h.size(1)};
   const Tensor result = call(RecurrentLayer(p), input, state.h, state.c, weights.weight_ih, weights.weight_hh,
                              weights.bias_ih, weights.bias_hh, weights.weight_hr, lengths);

@@ -60,8 +60,8 @@ class Checker {
   void check(const char* name, const Tensor& tensor, const Shape& shape) const {
     const Array& array = array_of(op_, tensor);
     require_type_of(op_, x_, name, array);
-    require(array.shape == shape, "{}: for an input of shape {}, {} must have shape {}, but has {}", op_, x_.shape, name,
-            shape, array.shape);
+    require(array.shape == shape, "{}: for an input of shape {}, {} must have shape {}, but has {}", op_, x_.shape,
+            name, shape, array.shape);
   }
 
   std::string op_;
@@ -84,8 +84,8 @@ Tensor checked_lengths(const char* op, const Tensor& lengths, const Shape& batch
   return lengths.flatten();
 }
 
-LstmResult run_network(Cell cell, const Tensor& input, const LstmState& hx, const std::vector<RecurrentWeights>& weights,
-                       const RecurrentOptions& options) {
+LstmResult run_network(Cell cell, const Tensor& input, const LstmState& hx,
+                       const std::vector<RecurrentWeights>& weights, const RecurrentOptions& options) {
   const char* op = name_of(cell);
   const int64_t directions = options.bidirectional ? 2 : 1;
   const int64_t count = std::ssize(weights);
@@ -100,7 +100,8 @@ LstmResult run_network(Cell cell, const Tensor& input, const LstmState& hx, cons
   const auto as_given = [&](const Tensor& tensor) { return has_batch ? tensor : tensor.squeeze(1); };
   Tensor x = transposes ? input.transpose(0, 1) : with_batch(input);
   require(x.size(0) > 0, "{}: a sequence needs at least one step, but the input has shape {}", op, input.shape());
-  for (int64_t i = 0; i < count; ++i) checker.check(weights[i], i < directions ? x.size(2) : directions * checker.outputs());
+  for (int64_t i = 0; i < count; ++i)
+    checker.check(weights[i], i < directions ? x.size(2) : directions * checker.outputs());
   check_dropout_probability(op, "dropout", options.dropout);
   const Shape batch = has_batch ? Shape{x.size(1)} : Shape{};
   check_shape(op, {x.size(0) + 2, x.size(1), weights[0].weight_hh.size(0) + checker.outputs()});

@@ -148,7 +148,8 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   std::array<Array, 2> dc;
   layer.sort(state_in(p, gradient), dh[0]);
   if (packing.has_padding()) {
-    for (int64_t rank = 0; rank < p.batch; ++rank) add_into(dy.select(0, packing.last_row(rank)), dh[0].select(0, rank));
+    for (int64_t rank = 0; rank < p.batch; ++rank)
+      add_into(dy.select(0, packing.last_row(rank)), dh[0].select(0, rank));
     fill(dh[0], 0);
   }
   if (p.cell == Cell::Lstm) {

@@ -15,7 +15,9 @@ constexpr int64_t kMostSteps = 64;
 constexpr int64_t kFewestSteps = 8;
 constexpr int64_t kBatchSizes = 8;
 
-int64_t power_of_two_within(int64_t count) { return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(count))); }
+int64_t power_of_two_within(int64_t count) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(count)));
+}
 
 }  // namespace
 

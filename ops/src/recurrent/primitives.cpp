@@ -86,9 +86,10 @@ Layouts layouts_of(const Sizes& s, const Primitive& primitive, const std::array<
 
 Kernel kernel_of(const Sizes& s, const Primitive& primitive) {
   constexpr int64_t kLine = 64;
-  return {.primitive = primitive,
-          .weights = layouts_of(s, primitive, {DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_WEIGHTS_PROJECTION}),
-          .workspace_bytes = round_up(static_cast<int64_t>(primitive.desc(DNNL_ARG_WORKSPACE).get_size()), kLine)};
+  return {
+      .primitive = primitive,
+      .weights = layouts_of(s, primitive, {DNNL_ARG_WEIGHTS_LAYER, DNNL_ARG_WEIGHTS_ITER, DNNL_ARG_WEIGHTS_PROJECTION}),
+      .workspace_bytes = round_up(static_cast<int64_t>(primitive.desc(DNNL_ARG_WORKSPACE).get_size()), kLine)};
 }
 
 double flops(const Sizes& s) {

@@ -61,18 +61,19 @@ std::shared_ptr<const KernelWeights> kernel_weights(const Problem& p, const Arra
   for (const LayoutPtr& layout : layouts) {
     if (layout) key.add(*layout);
   }
-  return derived::get_if(!p.for_backward, {in[kWeightHh], in[kWeightIh], in[kWeightHr], in[kBiasIh], in[kBiasHh]}, key, [&] {
-    KernelWeights weights{.layouts = layouts, .bias = joint_bias(p, in[kBiasIh], in[kBiasHh])};
-    weights.is_in_range = all_finite(weights.bias, kLargestValue);
-    for (size_t i = 0; i < kMatrices.size(); ++i) {
-      if (!layouts[i]) continue;
-      Array matrix = to_contiguous(with_other_order(p, in[kMatrices[i]]));
-      weights.is_in_range = weights.is_in_range && all_finite(matrix, kLargestValue);
-      if (holds_cell && kMatrices[i] == kWeightIh) matrix = with_holding_column(p, matrix);
-      weights.matrices[i] = layouts[i]->is_plain() && p.for_backward ? matrix : repacked(matrix, *layouts[i]);
-    }
-    return weights;
-  });
+  return derived::get_if(
+      !p.for_backward, {in[kWeightHh], in[kWeightIh], in[kWeightHr], in[kBiasIh], in[kBiasHh]}, key, [&] {
+        KernelWeights weights{.layouts = layouts, .bias = joint_bias(p, in[kBiasIh], in[kBiasHh])};
+        weights.is_in_range = all_finite(weights.bias, kLargestValue);
+        for (size_t i = 0; i < kMatrices.size(); ++i) {
+          if (!layouts[i]) continue;
+          Array matrix = to_contiguous(with_other_order(p, in[kMatrices[i]]));
+          weights.is_in_range = weights.is_in_range && all_finite(matrix, kLargestValue);
+          if (holds_cell && kMatrices[i] == kWeightIh) matrix = with_holding_column(p, matrix);
+          weights.matrices[i] = layouts[i]->is_plain() && p.for_backward ? matrix : repacked(matrix, *layouts[i]);
+        }
+        return weights;
+      });
 }
 
 KernelWeights zero_gradients(const Problem& p, const Layouts& layouts) {

@@ -105,28 +105,11 @@ Operator with_integer(Tensor (*function)(Tensor, int64_t), const char* name) {
   return [=](Call& c) { return function(c.input(), c.get<int64_t>(name)); };
 }
 
-// A module's case holds its parameters as arguments, under their names.
-
-template <class Layer>
-void read_weight_and_bias(Call& c, const std::string& name, Layer& layer) {
-  c.read(name + ".weight", layer.weight);
-  c.read(name + ".bias", layer.bias);
-}
-
-void read_parameters(Call& c, const std::string& prefix, nn::MultiheadAttention& layer) {
-  c.read(prefix + "in_proj_weight", layer.in_proj_weight);
-  c.read(prefix + "q_proj_weight", layer.q_proj_weight);
-  c.read(prefix + "k_proj_weight", layer.k_proj_weight);
-  c.read(prefix + "v_proj_weight", layer.v_proj_weight);
-  c.read(prefix + "in_proj_bias", layer.in_proj_bias);
-  read_weight_and_bias(c, prefix + "out_proj", layer.out_proj);
-}
-
 /// The output, followed by the weights if they are needed.
 Tensor multihead_attention(Call& c) {
   nn::MultiheadAttention layer(c.get<int64_t>("embed_dim"), c.get<int64_t>("num_heads"),
                                options<nn::MultiheadAttentionOptions>(c));
-  read_parameters(c, "", layer);
+  read_state(c, layer);
   const auto [output, weights] =
       layer(c.tensor("query"), c.tensor("key"), c.tensor("value"), options<nn::MultiheadAttentionCall>(c));
   return weights.defined() ? cat({output.flatten(), weights.flatten()}) : output;
@@ -135,11 +118,7 @@ Tensor multihead_attention(Call& c) {
 Tensor encoder_layer(Call& c) {
   nn::TransformerEncoderLayer layer(c.get<int64_t>("d_model"), c.get<int64_t>("nhead"),
                                     options<nn::TransformerEncoderLayerOptions>(c));
-  read_parameters(c, "self_attn.", layer.self_attn);
-  read_weight_and_bias(c, "linear1", layer.linear1);
-  read_weight_and_bias(c, "linear2", layer.linear2);
-  read_weight_and_bias(c, "norm1", layer.norm1);
-  read_weight_and_bias(c, "norm2", layer.norm2);
+  read_state(c, layer);
   return layer(c.tensor("src"), options<nn::TransformerEncoderLayerCall>(c));
 }
 

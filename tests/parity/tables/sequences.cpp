@@ -40,22 +40,10 @@ Options options(Call& call) {
   return result;
 }
 
-struct Parameters : nn::Module {
-  /// Puts the case's own tensors in the place of all of the model's, so that they get the gradients.
-  static void read(Call& c, nn::Module& model) {
-    for (const auto& [path, module] : model.named_modules()) {
-      for (const auto& [name, tensor] : module->named_parameters()) {
-        if (name.find('.') != std::string::npos) continue;
-        (module->*&Parameters::own_tensor)(name) = c.tensor((path.empty() ? "" : path + ".").append(name));
-      }
-    }
-  }
-};
-
 template <class Layer, class Options>
 Layer recurrent_layer(Call& c) {
   Layer layer(c.get<int64_t>("input_size"), c.get<int64_t>("hidden_size"), options<Options>(c));
-  Parameters::read(c, layer);
+  read_state(c, layer);
   return layer;
 }
 
@@ -67,7 +55,8 @@ Results joined_if_asked(Call& c, Results results) {
 
 template <class Layer, class Options>
 Results network(Call& c) {
-  const auto [output, h_n] = recurrent_layer<Layer, Options>(c)(c.input(), c.optional("h"), options<nn::RecurrentCall>(c));
+  const auto [output, h_n] =
+      recurrent_layer<Layer, Options>(c)(c.input(), c.optional("h"), options<nn::RecurrentCall>(c));
   return joined_if_asked(c, {output, h_n});
 }
 
@@ -89,7 +78,7 @@ Results lstm_step(Call& c) {
 
 Results transformer(Call& c) {
   nn::Transformer model(options<nn::TransformerOptions>(c));
-  Parameters::read(c, model);
+  read_state(c, model);
   return model(c.tensor("src"), c.tensor("tgt"), options<nn::TransformerCall>(c));
 }
 

@@ -83,8 +83,9 @@ std::vector<int64_t> vector_of(const Shape& values) { return {values.begin(), va
 #define BINARY(name) ROW(#name, name(c.operand("input"), c.operand("other")))
 #define OF_TWO(name) ROW(#name, name(c.input(), c.tensor("other")))
 #define REDUCTION(name, Options) ROW(#name, kiln::name(c.input(), c.get("dim", IntOrList()), options<Options>(c)))
-#define CHOICE(name)                                                                     \
-  ROW(#name, c.get("dim", std::optional<int64_t>()) ? all_of(name(c.input(), DIM, options<ReduceOptions>(c))) : Results(name(c.input())))
+#define CHOICE(name)                                                                                          \
+  ROW(#name, c.get("dim", std::optional<int64_t>()) ? all_of(name(c.input(), DIM, options<ReduceOptions>(c))) \
+                                                    : Results(name(c.input())))
 #define DIM c.get<int64_t>("dim")
 #define OPTIONAL_DIM c.get("dim", std::optional<int64_t>())
 #define INTEGER(name, fallback) c.get<int64_t>(name, fallback)
@@ -139,8 +140,10 @@ const Table kMath{
     BINARY(maximum),
     BINARY(minimum),
     OF_TWO(logical_xor),
-    ROW("add", c.optional_operand("alpha") ? add(c.input(), c.operand("other"), options<AlphaOptions>(c)) : add(c.input(), c.operand("other"))),
-    ROW("sub", c.optional_operand("alpha") ? sub(c.input(), c.operand("other"), options<AlphaOptions>(c)) : sub(c.input(), c.operand("other"))),
+    ROW("add", c.optional_operand("alpha") ? add(c.input(), c.operand("other"), options<AlphaOptions>(c))
+                                           : add(c.input(), c.operand("other"))),
+    ROW("sub", c.optional_operand("alpha") ? sub(c.input(), c.operand("other"), options<AlphaOptions>(c))
+                                           : sub(c.input(), c.operand("other"))),
     ROW("div", div(c.input(), c.operand("other"), options<DivOptions>(c))),
     ROW("round", round(c.input(), INTEGER("decimals", 0))),
     ROW("logit", logit(c.input(), c.get("eps", std::optional<double>()))),
@@ -154,7 +157,8 @@ const Table kMath{
     ROW("isclose", isclose(c.input(), c.tensor("other"), options<AllcloseOptions>(c))),
     ROW("celu", celu(c.input(), options<EluOptions>(c))),
     ROW("glu", glu(c.input(), INTEGER("dim", -1))),
-    ROW("logspace", logspace(c.get<double>("start"), c.get<double>("end"), c.get<int64_t>("steps"), c.get("base", 10.0))),
+    ROW("logspace",
+        logspace(c.get<double>("start"), c.get<double>("end"), c.get<int64_t>("steps"), c.get("base", 10.0))),
 };
 
 const Table kReductions{
@@ -172,8 +176,16 @@ const Table kReductions{
     CHOICE(max),
     CHOICE(min),
     CHOICE(median),
-    {"var_mean", [](Call& c) -> Results { const auto [spread, centre] = var_mean(c.input(), c.get("dim", IntOrList()), options<VarOptions>(c)); return {spread, centre}; }},
-    {"std_mean", [](Call& c) -> Results { const auto [spread, centre] = std_mean(c.input(), c.get("dim", IntOrList()), options<VarOptions>(c)); return {spread, centre}; }},
+    {"var_mean",
+     [](Call& c) -> Results {
+       const auto [spread, centre] = var_mean(c.input(), c.get("dim", IntOrList()), options<VarOptions>(c));
+       return {spread, centre};
+     }},
+    {"std_mean",
+     [](Call& c) -> Results {
+       const auto [spread, centre] = std_mean(c.input(), c.get("dim", IntOrList()), options<VarOptions>(c));
+       return {spread, centre};
+     }},
     ROW("argmax", argmax(c.input(), OPTIONAL_DIM, options<ReduceOptions>(c))),
     ROW("argmin", argmin(c.input(), OPTIONAL_DIM, options<ReduceOptions>(c))),
     ROW("cumsum", cumsum(c.input(), DIM, options<ScanOptions>(c))),
@@ -184,10 +196,13 @@ const Table kReductions{
     ROW("bucketize", bucketize(c.input(), c.tensor("boundaries"), options<BucketizeOptions>(c))),
     ROW("bincount", bincount(c.input(), options<BincountOptions>(c))),
     ROW("vector_norm", linalg::vector_norm(c.tensor("x"), options<linalg::VectorNormOptions>(c))),
-    {"unique", [](Call& c) { const auto [values, inverse, counts] = unique(c.input(), options<UniqueOptions>(c));
+    {"unique",
+     [](Call& c) {
+       const auto [values, inverse, counts] = unique(c.input(), options<UniqueOptions>(c));
        Results given{values, inverse, counts};
        std::erase_if(given, [](const Tensor& result) { return !result.defined(); });
-       return given; }},
+       return given;
+     }},
 };
 
 const Table kShapes{
@@ -205,7 +220,8 @@ const Table kShapes{
     ROW("diag", diag(c.input(), INTEGER("diagonal", 0))),
     ROW("diag_embed", diag_embed(c.input(), INTEGER("offset", 0), INTEGER("dim1", -2), INTEGER("dim2", -1))),
     ROW("broadcast_to", broadcast_to(c.input(), LIST("size"))),
-    ROW("tensor_split", INTEGER("sections", 0) > 0 ? tensor_split(c.input(), INTEGER("sections", 0), DIM) : tensor_split(c.input(), vector_of(LIST("indices")), DIM)),
+    ROW("tensor_split", INTEGER("sections", 0) > 0 ? tensor_split(c.input(), INTEGER("sections", 0), DIM)
+                                                   : tensor_split(c.input(), vector_of(LIST("indices")), DIM)),
     ROW("hstack", hstack(c.list("t"))),
     ROW("vstack", vstack(c.list("t"))),
 };
@@ -220,7 +236,8 @@ const Table kIndexing{
     ROW("masked_select", masked_select(c.input(), c.tensor("mask"))),
     ROW("scatter", scatter(c.input(), DIM, c.tensor("index"), c.operand("src"), options<ScatterOptions>(c))),
     ROW("scatter_add", scatter_add(c.input(), DIM, c.tensor("index"), c.tensor("src"))),
-    ROW("scatter_reduce", scatter_reduce(c.input(), DIM, c.tensor("index"), c.tensor("src"), c.get<std::string>("reduce"), options<ScatterReduceOptions>(c))),
+    ROW("scatter_reduce", scatter_reduce(c.input(), DIM, c.tensor("index"), c.tensor("src"),
+                                         c.get<std::string>("reduce"), options<ScatterReduceOptions>(c))),
     ROW("index_add", index_add(c.input(), DIM, c.tensor("index"), c.tensor("source"), options<AlphaOptions>(c))),
     ROW("index_copy", index_copy(c.input(), DIM, c.tensor("index"), c.tensor("source"))),
     ROW("index_fill", index_fill(c.input(), DIM, c.tensor("index"), c.operand("value"))),
@@ -240,10 +257,15 @@ const Table kMatrices{
     ROW("normalize", normalize(c.input(), options<NormalizeOptions>(c))),
     ROW("cross", linalg::cross(c.input(), c.tensor("other"), INTEGER("dim", -1))),
     ROW("solve", linalg::solve(c.tensor("A"), c.tensor("B"), options<linalg::SolveOptions>(c))),
-    ROW("solve_triangular", linalg::solve_triangular(c.input(), c.tensor("B"), options<linalg::SolveTriangularOptions>(c))),
+    ROW("solve_triangular",
+        linalg::solve_triangular(c.input(), c.tensor("B"), options<linalg::SolveTriangularOptions>(c))),
     ROW("inv", linalg::inv(c.tensor("A"))),
     ROW("cholesky", linalg::cholesky(c.input(), options<linalg::CholeskyOptions>(c))),
-    {"slogdet", [](Call& c) -> Results { const auto [sign, logarithm] = linalg::slogdet(c.tensor("A")); return {sign, logarithm}; }},
+    {"slogdet",
+     [](Call& c) -> Results {
+       const auto [sign, logarithm] = linalg::slogdet(c.tensor("A"));
+       return {sign, logarithm};
+     }},
 };
 
 }  // namespace

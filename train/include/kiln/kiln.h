@@ -8,6 +8,7 @@
 #include <kiln/checks.h>
 #include <kiln/data.h>
 #include <kiln/distributed.h>
+#include <kiln/distributions.h>
 #include <kiln/error.h>
 #include <kiln/functional.h>
 #include <kiln/gradcheck.h>

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kOp = "LBFGS";
 
 // These two take contiguous vectors of one type.
-double dot(const Tensor& left, const Tensor& right) {
+double inner(const Tensor& left, const Tensor& right) {
   return dispatch_float(left.dtype(), [&]<class T> {
     const T* a = array_of(kOp, left).read<T>();
     const T* b = array_of(kOp, right).read<T>();
@@ -96,7 +96,7 @@ void LBFGS::check(const ParamGroup& group) const {
 
 void LBFGS::remember(const Tensor& gradient, size_t most) {
   const Tensor change = gradient - gradient_;
-  const double product = dot(change, move_);
+  const double product = inner(change, move_);
   // Without curvature along the move, the estimate of the Hessian would not stay positive.
   if (product > 1e-10) history_.push_back({move_, change, product});
   if (history_.size() > most) history_.erase(history_.begin(), history_.end() - static_cast<ptrdiff_t>(most));
@@ -108,13 +108,13 @@ Tensor LBFGS::direction_from(const Tensor& gradient) const {
   if (history_.empty()) return direction;
   std::vector<double> shares(history_.size());
   for (size_t i = history_.size(); i-- > 0;) {
-    shares[i] = dot(history_[i].of_params, direction) / history_[i].product;
+    shares[i] = inner(history_[i].of_params, direction) / history_[i].product;
     add_multiple(direction, history_[i].of_gradient, -shares[i]);
   }
-  direction *= history_.back().product / dot(history_.back().of_gradient, history_.back().of_gradient);
+  direction *= history_.back().product / inner(history_.back().of_gradient, history_.back().of_gradient);
   for (size_t i = 0; i < history_.size(); ++i) {
     add_multiple(direction, history_[i].of_params,
-                 shares[i] - (dot(history_[i].of_gradient, direction) / history_[i].product));
+                 shares[i] - (inner(history_[i].of_gradient, direction) / history_[i].product));
   }
   return direction;
 }
@@ -142,7 +142,7 @@ Tensor LBFGS::minimize(Closure closure) {
     const bool is_first = !gradient_.defined();
     if (!is_first) remember(here.gradient, whole(group["history_size"]));
     const Tensor direction = direction_from(here.gradient);
-    const Trial start{0, here.loss, dot(here.gradient, direction), here.gradient};
+    const Trial start{0, here.loss, inner(here.gradient, direction), here.gradient};
     double step = group["lr"] * (is_first ? std::min(1.0, 1 / sum(abs(here.gradient)).item<double>()) : 1);
     gradient_ = here.gradient;
     move_ = direction * step;
@@ -154,7 +154,7 @@ Tensor LBFGS::minimize(Closure closure) {
       const auto try_step = [&](double length) {
         move_by(length);
         const Trial trial = evaluate();
-        return Trial{length, trial.loss, dot(trial.gradient, direction), trial.gradient};
+        return Trial{length, trial.loss, inner(trial.gradient, direction), trial.gradient};
       };
       here = strong_wolfe_search(try_step, start, step,
                                  {whole(group["max_eval"]) - evaluations, least_change / largest_size(direction)});
@@ -193,7 +193,7 @@ void LBFGS::load_shared_state(const StateDict& state) {
   while (reader.contains(fmt::format("history.{}.params", history.size()))) {
     const Tensor of_params = vector(fmt::format("history.{}.params", history.size()));
     const Tensor of_gradient = vector(fmt::format("history.{}.gradient", history.size()));
-    history.push_back({of_params, of_gradient, dot(of_gradient, of_params)});
+    history.push_back({of_params, of_gradient, inner(of_gradient, of_params)});
   }
   reader.finish();
   history_ = std::move(history);

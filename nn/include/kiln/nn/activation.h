@@ -74,6 +74,22 @@ struct Hardsigmoid : Lambda {
   explicit Hardsigmoid(const InplaceOptions& options = {});
 };
 
+struct LogSigmoid : Lambda {
+  LogSigmoid();
+};
+struct SELU : Lambda {
+  explicit SELU(const InplaceOptions& options = {});
+};
+struct CELU : Lambda {
+  explicit CELU(const EluOptions& options = {});
+};
+struct Softsign : Lambda {
+  Softsign();
+};
+
+struct GLU : Lambda {
+  explicit GLU(int64_t dim = -1);
+};
 struct Softmax : Lambda {
   explicit Softmax(int64_t dim);
 };

@@ -36,8 +36,7 @@ template <std::derived_from<Module> M>
 class AveragedModel : public ModelAverage {
  public:
   explicit AveragedModel(const M& model, const AveragedModelOptions& options = {})
-      : ModelAverage(options),
-        module(static_cast<M&>(add("module", nn::clone(static_cast<const Module&>(model))))) {}
+      : ModelAverage(options), module(static_cast<M&>(add("module", nn::clone(static_cast<const Module&>(model))))) {}
 
   /// Calls the averaged model. For one with other arguments, call `module`.
   Tensor forward(Tensor input) override { return static_cast<Module&>(module)(std::move(input)); }

@@ -18,7 +18,7 @@ class ModuleList : public Module {
     const Child* child_;
   };
 
-  ModuleList() { cloneable<ModuleList>(); }
+  ModuleList();
   /// As with any C++ type, `ModuleList{other_list}` is a move. To nest a single one, use `push_back`.
   template <std::derived_from<Module>... Layers>
   explicit ModuleList(Layers... layers) : ModuleList() {
@@ -56,7 +56,7 @@ class ModuleList : public Module {
 /// Calls its children in order. An empty one returns its input.
 class Sequential : public ModuleList {
  public:
-  Sequential() { cloneable<Sequential>(); }
+  Sequential();
   template <std::derived_from<Module>... Layers>
   explicit Sequential(Layers... layers) : Sequential() {
     (push_back(std::move(layers)), ...);
@@ -71,7 +71,7 @@ Sequential operator+(Sequential front, Sequential back);
 /// Children that are looked up by the names that `add` gave them.
 class ModuleDict : public Module {
  public:
-  ModuleDict() { cloneable<ModuleDict>(); }
+  ModuleDict();
 
   /// The new layer may be of another type. References to the old one end.
   template <class Layer>

@@ -11,6 +11,7 @@ struct ConvOptions {
   IntOrList dilation = 1;
   int64_t groups = 1;
   bool bias = true;
+  std::string padding_mode = "zeros";  ///< Or "reflect", "replicate" or "circular".
 };
 
 struct ConvTransposeOptions {
@@ -28,14 +29,17 @@ class Conv : public Quantizable {
   Conv(int64_t in_channels, int64_t out_channels, const IntOrList& kernel_size, const ConvOptions& options = {});
   Conv(Conv&&) = default;
   Conv& operator=(Conv&& other) noexcept {
-    assign(*this, other, &Conv::options_);
+    assign(*this, other, &Conv::options_, &Conv::padding_mode_);
     return *this;
   }
   Tensor forward(Tensor input) override;
   const kiln::ConvOptions& options() const { return options_; }
 
  private:
+  Tensor convolve(Tensor input, const kiln::ConvOptions& options);
+
   kiln::ConvOptions options_;
+  std::string padding_mode_;
 };
 
 template <int Rank>

@@ -21,13 +21,13 @@ class Dropout : public Module {
 };
 
 struct Dropout1d : Dropout {
-  explicit Dropout1d(double p = 0.5) : Dropout(dropout1d, p) { cloneable<Dropout1d>(p); }
+  explicit Dropout1d(double p = 0.5);
 };
 struct Dropout2d : Dropout {
-  explicit Dropout2d(double p = 0.5) : Dropout(dropout2d, p) { cloneable<Dropout2d>(p); }
+  explicit Dropout2d(double p = 0.5);
 };
 struct Dropout3d : Dropout {
-  explicit Dropout3d(double p = 0.5) : Dropout(dropout3d, p) { cloneable<Dropout3d>(p); }
+  explicit Dropout3d(double p = 0.5);
 };
 
 }  // namespace kiln::nn

@@ -21,9 +21,7 @@ class Linear : public Quantizable {
 
 class Flatten : public Module {
  public:
-  explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1) : start_dim_(start_dim), end_dim_(end_dim) {
-    cloneable<Flatten>(start_dim, end_dim);
-  }
+  explicit Flatten(int64_t start_dim = 1, int64_t end_dim = -1);
   Tensor forward(Tensor input) override { return input.flatten(start_dim_, end_dim_); }
 
  private:
@@ -34,7 +32,7 @@ class Flatten : public Module {
 /// Splits one dimension into `sizes`, of which one may be -1.
 class Unflatten : public Module {
  public:
-  Unflatten(int64_t dim, const Shape& sizes) : dim_(dim), sizes_(sizes) { cloneable<Unflatten>(dim, sizes); }
+  Unflatten(int64_t dim, const Shape& sizes);
   Tensor forward(Tensor input) override;
 
  private:
@@ -44,7 +42,7 @@ class Unflatten : public Module {
 
 class Identity : public Module {
  public:
-  Identity() { cloneable<Identity>(); }
+  Identity();
   Tensor forward(Tensor input) override { return input; }
 };
 

@@ -26,31 +26,62 @@ class Loss : public Module {
 };
 
 struct CrossEntropyLoss : Loss<CrossEntropyOptions, cross_entropy> {
-  using Loss::Loss;
+  explicit CrossEntropyLoss(const CrossEntropyOptions& options = {});
 };
 struct NLLLoss : Loss<NllLossOptions, nll_loss> {
-  using Loss::Loss;
+  explicit NLLLoss(const NllLossOptions& options = {});
 };
 struct MSELoss : Loss<LossOptions, mse_loss> {
-  using Loss::Loss;
+  explicit MSELoss(const LossOptions& options = {});
 };
 struct L1Loss : Loss<LossOptions, l1_loss> {
-  using Loss::Loss;
+  explicit L1Loss(const LossOptions& options = {});
 };
 struct SmoothL1Loss : Loss<SmoothL1LossOptions, smooth_l1_loss> {
-  using Loss::Loss;
+  explicit SmoothL1Loss(const SmoothL1LossOptions& options = {});
 };
 struct HuberLoss : Loss<HuberLossOptions, huber_loss> {
-  using Loss::Loss;
+  explicit HuberLoss(const HuberLossOptions& options = {});
 };
 struct BCELoss : Loss<BceOptions, binary_cross_entropy> {
-  using Loss::Loss;
+  explicit BCELoss(const BceOptions& options = {});
 };
 struct BCEWithLogitsLoss : Loss<BceWithLogitsOptions, binary_cross_entropy_with_logits> {
-  using Loss::Loss;
+  explicit BCEWithLogitsLoss(const BceWithLogitsOptions& options = {});
 };
 struct KLDivLoss : Loss<KlDivOptions, kl_div> {
-  using Loss::Loss;
+  explicit KLDivLoss(const KlDivOptions& options = {});
+};
+
+/// A criterion of more than two tensors.
+template <class Options, auto Function>
+class LossOfSeveral : public Module {
+ public:
+  explicit LossOfSeveral(Options options) : options_(std::move(options)) {}
+  Tensor operator()(const Tensor& input, const auto&... others) const {
+    return with_hooks(input, [&](const Tensor& x) { return Function(x, others..., options_); });
+  }
+
+ private:
+  Options options_;
+};
+
+struct CTCLoss : LossOfSeveral<CtcLossOptions, ctc_loss> {
+  explicit CTCLoss(const CtcLossOptions& options = {});
+};
+struct CosineEmbeddingLoss : LossOfSeveral<MarginLossOptions, cosine_embedding_loss> {
+  explicit CosineEmbeddingLoss(const MarginLossOptions& options = {});
+};
+struct MarginRankingLoss : LossOfSeveral<MarginLossOptions, margin_ranking_loss> {
+  explicit MarginRankingLoss(const MarginLossOptions& options = {});
+};
+struct TripletMarginLoss : LossOfSeveral<TripletMarginLossOptions, triplet_margin_loss> {
+  explicit TripletMarginLoss(const TripletMarginLossOptions& options = {});
+};
+struct GaussianNLLLoss
+    : LossOfSeveral<GaussianNllLossOptions, static_cast<Tensor (*)(const Tensor&, const Tensor&, const Tensor&,
+                                                                   const GaussianNllLossOptions&)>(gaussian_nll_loss)> {
+  explicit GaussianNLLLoss(const GaussianNllLossOptions& options = {});
 };
 
 }  // namespace kiln::nn

@@ -216,11 +216,14 @@ class Module {
 
  private:
   friend class cloning::Copier;
+  friend class Parametrization;
 
   struct Slot {
     std::string name;
     bool is_parameter;
     std::unique_ptr<Tensor> tensor;
+    /// If set, the tensor is no part of the state: this works it out before each call.
+    std::function<Tensor(const Module&)> compute;
   };
 
   using ForwardPreHook = std::function<Tensor(Module&, const Tensor&)>;

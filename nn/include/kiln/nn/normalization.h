@@ -93,10 +93,64 @@ class GroupNorm : public Module {
   double eps_;
 };
 
+struct RMSNormOptions {
+  std::optional<double> eps;  ///< If empty, the machine epsilon of the input's type.
+  bool elementwise_affine = true;
+};
+
+class RMSNorm : public Module {
+ public:
+  explicit RMSNorm(const IntOrList& normalized_shape, const RMSNormOptions& options = {});
+  RMSNorm(RMSNorm&&) = default;
+  RMSNorm& operator=(RMSNorm&& other) noexcept {
+    assign(*this, other, &RMSNorm::normalized_shape_, &RMSNorm::eps_);
+    return *this;
+  }
+  Tensor forward(Tensor input) override;
+
+  Tensor& weight;  ///< Undefined unless affine.
+
+ private:
+  Shape normalized_shape_;
+  std::optional<double> eps_;
+};
+
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  bool track_running_stats = false;
+};
+
+template <int Rank>
+class InstanceNorm : public Module {
+ public:
+  explicit InstanceNorm(int64_t num_features, const InstanceNormOptions& options = {});
+  InstanceNorm(InstanceNorm&&) = default;
+  InstanceNorm& operator=(InstanceNorm&& other) noexcept {
+    assign(*this, other, &InstanceNorm::options_);
+    return *this;
+  }
+  Tensor forward(Tensor input) override;
+
+  // Undefined where the options leave them out.
+  Tensor& weight;
+  Tensor& bias;
+  Tensor& running_mean;
+  Tensor& running_var;
+  Tensor& num_batches_tracked;  ///< It stays 0, as in PyTorch.
+
+ private:
+  InstanceNormOptions options_;
+};
+
+using InstanceNorm1d = InstanceNorm<1>;
+using InstanceNorm2d = InstanceNorm<2>;
+using InstanceNorm3d = InstanceNorm<3>;
+
 class LocalResponseNorm : public Module {
  public:
-  explicit LocalResponseNorm(int64_t size, const LocalResponseNormOptions& options = {})
-      : size_(size), options_(options) {}
+  explicit LocalResponseNorm(int64_t size, const LocalResponseNormOptions& options = {});
   Tensor forward(Tensor input) override { return local_response_norm(std::move(input), size_, options_); }
 
  private:

@@ -28,32 +28,60 @@ class AdaptivePool : public Module {
   IntOrList output_size_;
 };
 
-struct MaxPool1d : Pool<MaxPoolOptions, max_pool1d> {
-  using Pool::Pool;
+namespace cloning {
+
+// These give the layer `Self` its constructor.
+template <class Self, class Options, auto Function>
+struct PoolOf : Pool<Options, Function> {
+  explicit PoolOf(const IntOrList& kernel_size, const Options& options = {})
+      : Pool<Options, Function>(kernel_size, options) {
+    this->template cloneable<Self>(kernel_size, options);
+  }
 };
-struct MaxPool2d : Pool<MaxPoolOptions, max_pool2d> {
-  using Pool::Pool;
+template <class Self, auto Function>
+struct AdaptivePoolOf : AdaptivePool<Function> {
+  explicit AdaptivePoolOf(const IntOrList& output_size) : AdaptivePool<Function>(output_size) {
+    this->template cloneable<Self>(output_size);
+  }
 };
-struct MaxPool3d : Pool<MaxPoolOptions, max_pool3d> {
-  using Pool::Pool;
+
+}  // namespace cloning
+
+struct MaxPool1d : cloning::PoolOf<MaxPool1d, MaxPoolOptions, max_pool1d> {
+  using PoolOf::PoolOf;
 };
-struct AvgPool1d : Pool<AvgPoolOptions, avg_pool1d> {
-  using Pool::Pool;
+struct MaxPool2d : cloning::PoolOf<MaxPool2d, MaxPoolOptions, max_pool2d> {
+  using PoolOf::PoolOf;
 };
-struct AvgPool2d : Pool<AvgPoolOptions, avg_pool2d> {
-  using Pool::Pool;
+struct MaxPool3d : cloning::PoolOf<MaxPool3d, MaxPoolOptions, max_pool3d> {
+  using PoolOf::PoolOf;
 };
-struct AvgPool3d : Pool<AvgPoolOptions, avg_pool3d> {
-  using Pool::Pool;
+struct AvgPool1d : cloning::PoolOf<AvgPool1d, AvgPoolOptions, avg_pool1d> {
+  using PoolOf::PoolOf;
 };
-struct AdaptiveAvgPool1d : AdaptivePool<adaptive_avg_pool1d> {
-  using AdaptivePool::AdaptivePool;
+struct AvgPool2d : cloning::PoolOf<AvgPool2d, AvgPoolOptions, avg_pool2d> {
+  using PoolOf::PoolOf;
 };
-struct AdaptiveAvgPool2d : AdaptivePool<adaptive_avg_pool2d> {
-  using AdaptivePool::AdaptivePool;
+struct AvgPool3d : cloning::PoolOf<AvgPool3d, AvgPoolOptions, avg_pool3d> {
+  using PoolOf::PoolOf;
 };
-struct AdaptiveAvgPool3d : AdaptivePool<adaptive_avg_pool3d> {
-  using AdaptivePool::AdaptivePool;
+struct AdaptiveAvgPool1d : cloning::AdaptivePoolOf<AdaptiveAvgPool1d, adaptive_avg_pool1d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
+};
+struct AdaptiveAvgPool2d : cloning::AdaptivePoolOf<AdaptiveAvgPool2d, adaptive_avg_pool2d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
+};
+struct AdaptiveAvgPool3d : cloning::AdaptivePoolOf<AdaptiveAvgPool3d, adaptive_avg_pool3d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
+};
+struct AdaptiveMaxPool1d : cloning::AdaptivePoolOf<AdaptiveMaxPool1d, adaptive_max_pool1d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
+};
+struct AdaptiveMaxPool2d : cloning::AdaptivePoolOf<AdaptiveMaxPool2d, adaptive_max_pool2d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
+};
+struct AdaptiveMaxPool3d : cloning::AdaptivePoolOf<AdaptiveMaxPool3d, adaptive_max_pool3d> {
+  using AdaptivePoolOf::AdaptivePoolOf;
 };
 
 }  // namespace kiln::nn

@@ -9,6 +9,13 @@ struct Upsample : Lambda {
   explicit Upsample(const InterpolateOptions& options);
 };
 
+struct PixelShuffle : Lambda {
+  explicit PixelShuffle(int64_t upscale_factor);
+};
+struct PixelUnshuffle : Lambda {
+  explicit PixelUnshuffle(int64_t downscale_factor);
+};
+
 /// `padding` is one amount for every side, or pairs from the last dimension backwards.
 class Pad : public Module {
  public:
@@ -24,23 +31,31 @@ class Pad : public Module {
 
 template <int Rank>
 struct ZeroPad : Pad {
-  explicit ZeroPad(const IntOrList& padding) : Pad(Rank, padding, {}) {}
+  explicit ZeroPad(const IntOrList& padding) : Pad(Rank, padding, {}) { cloneable<ZeroPad>(padding); }
 };
 template <int Rank>
 struct ConstantPad : Pad {
-  ConstantPad(const IntOrList& padding, double value) : Pad(Rank, padding, {.value = value}) {}
+  ConstantPad(const IntOrList& padding, double value) : Pad(Rank, padding, {.value = value}) {
+    cloneable<ConstantPad>(padding, value);
+  }
 };
 template <int Rank>
 struct ReflectionPad : Pad {
-  explicit ReflectionPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "reflect"}) {}
+  explicit ReflectionPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "reflect"}) {
+    cloneable<ReflectionPad>(padding);
+  }
 };
 template <int Rank>
 struct ReplicationPad : Pad {
-  explicit ReplicationPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "replicate"}) {}
+  explicit ReplicationPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "replicate"}) {
+    cloneable<ReplicationPad>(padding);
+  }
 };
 template <int Rank>
 struct CircularPad : Pad {
-  explicit CircularPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "circular"}) {}
+  explicit CircularPad(const IntOrList& padding) : Pad(Rank, padding, {.mode = "circular"}) {
+    cloneable<CircularPad>(padding);
+  }
 };
 
 using ZeroPad1d = ZeroPad<1>;
