@@ -11,8 +11,8 @@ from torch import Tensor, randint, randn
 
 WHOLE = (torch.int64, torch.int64, torch.uint8, torch.int8, torch.bool)
 UNARY = """sin cos tan asin acos atan sinh cosh erf erfinv rsqrt reciprocal square sign floor ceil round trunc log1p expm1
-    log2 log10 exp2 logit lgamma digamma bitwise_not logsigmoid softsign nan_to_num"""
-BINARY = "atan2 remainder fmod floor_divide logaddexp xlogy logical_xor bitwise_and bitwise_or bitwise_xor pow"
+    log2 log10 exp2 logit lgamma digamma logsigmoid nan_to_num abs neg log"""
+BINARY = "atan2 remainder fmod floor_divide logaddexp xlogy logical_xor bitwise_and bitwise_or bitwise_xor pow maximum minimum"
 
 
 def in_order(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
@@ -131,6 +131,8 @@ def differentiated_if_finite(case: Case) -> Case:
 
 def mathematics() -> Iterator[Case]:
     yield from (call(op, input=values(shape())) for op in UNARY.split())
+    yield call("softsign", input=floats(shape()))
+    yield call("bitwise_not", input=randint(-9, 9, shape()).to(pick(*WHOLE)))
     # At NaN, PyTorch's gradient of these is NaN in its vector loop and a number in its scalar one.
     yield call("selu", input=floats(shape()).nan_to_num(0, INF, -INF))
     yield call("celu", input=floats(shape()).nan_to_num(0, INF, -INF), alpha=pick(None, 0.5, -2.0))
@@ -138,7 +140,7 @@ def mathematics() -> Iterator[Case]:
         x = randint(-9, 9, shape()).to(pick(*WHOLE)) if op.startswith("bitwise") else values(shape())
         sizes = narrower(list(x.shape))
         other = pick(like(x, sizes), like(x, sizes), randint(1, 4, sizes) * pick(1, -1), pick(2, -3, 0.75))
-        if isinstance(other, Tensor) or op not in ("atan2", "logaddexp", "logical_xor"):
+        if isinstance(other, Tensor) or op not in ("atan2", "logaddexp", "logical_xor", "maximum", "minimum"):
             yield call(op, input=x, other=other)
     x = values(shape())
     y, z = (like(x, narrower(list(x.shape))) for _ in range(2))
@@ -147,12 +149,12 @@ def mathematics() -> Iterator[Case]:
     yield from (call(op, input=y, tensor1=x, tensor2=z, value=maybe(pick(2, -0.5 if x.is_floating_point() else -3)))
                 for op in ("addcmul", "addcdiv"))
     yield call("lerp", input=x, end=y, weight=pick(z, 0.25, 1, -2.0))
-    yield call("clamp", input=x, min=maybe(y), max=maybe(z))
+    yield differentiated_if_finite(call("clamp", input=x, min=maybe(y), max=maybe(z)))
     yield call("clamp_min", input=x, min=pick(y, 0, 0.5))
     yield call("clamp_max", input=x, max=pick(y, 1, -0.5))
     yield call("isclose", input=x, other=y, rtol=maybe(0.4), atol=maybe(1.1), equal_nan=maybe(True))
     yield call("round", input=floats(shape()) * 77, decimals=pick(1, 2, -1))
-    yield call("logit", input=floats(shape()), eps=pick(0.125, 0.25))
+    yield differentiated_if_finite(call("logit", input=floats(shape()), eps=pick(0.125, 0.25)))
     yield call("nan_to_num", input=floats(shape()) / randint(2, (1,)), nan=maybe(2.0), posinf=3.0, neginf=-4.0)
     yield call("glu", input=floats([2, *shape(0, 1), 6]), dim=pick(0, -1))
     yield call("logspace", start=pick(-2, 0.5), end=pick(-3, 2), steps=pick(0, 1, 6), base=maybe(2))
@@ -181,7 +183,8 @@ def reductions() -> Iterator[Case]:
         case = call(op, input=x, dim=axis(x), dtype=pick(None, None, "float64", "int8"))
         yield differentiated_if_finite(case) if op == "cumprod" else case
     x = floats(shape())
-    yield call("vector_norm", x=x, ord=pick(0, 1, 2, 2, 3, 0.5, -1, "inf"), dim=maybe(axes(x)), keepdim=maybe(True))
+    order = pick(0, 1, 2, 2, 3, 0.5, -1, "inf")
+    yield differentiated_if_finite(call("vector_norm", x=x, ord=order, dim=maybe(axes(x)), keepdim=maybe(True)))
     x = values(shape(1, 2, 3))
     yield call("diff", input=x, n=pick(0, 1, 1, 2, 9), dim=axis(x), prepend=maybe(x.flip(0)), append=maybe(x.clone()))
     x = tall()
@@ -282,7 +285,7 @@ def scatters() -> Iterator[Case]:
         yield differentiated_if_finite(case) if reduce == "prod" else case
     yield call("take_along_dim", input=x, indices=places(size, [pick(n, 1) for n in x.shape], -size),
                dim=pick(dim, dim, None))
-    index = places(size, [pick(0, 1, 6) if x.dim() else 1])
+    index = places(size, [pick(0, 1, 6) * (size > 0) if x.dim() else 1])
     source = like(x, [len(index) if i == dim % x.dim() else n for i, n in enumerate(x.shape)])
     yield call("index_select", input=x, dim=dim, index=index)
     yield call("index_add", input=x, dim=dim, index=index, source=source, alpha=maybe(2))
@@ -321,7 +324,7 @@ def matrices() -> Iterator[Case]:
               for sizes in ([*batch, n, k], [*narrower(batch), pick(m, 27), k])]
     yield call("cdist", x1=points[0], x2=points[1], p=pick(None, None, 0, 1, 1.5, 3, "inf"))
     x = floats(shape(1, 2, 3))
-    yield call("cosine_similarity", x1=x, x2=floats(narrower(list(x.shape))), dim=axis(x))
+    yield differentiated_if_finite(call("cosine_similarity", x1=x, x2=floats(narrower(list(x.shape))), dim=axis(x)))
     yield call("normalize", input=x, p=maybe(pick(1, 3)), dim=axis(x), eps=maybe(1.25))
     yield call("cross", input=values([n, 3, m]).float(), other=randn(pick(n, 1), 3, m), dim=pick(1, -2))
     a = randn(*batch, n, n) + torch.eye(n)[torch.randperm(n)] * pick(3, -4)

@@ -207,9 +207,10 @@ Pool& the_pool() {
   return *instance;
 }
 
-// A spare cache line after each buffer is AddressSanitizer's guard zone. It also keeps buffers whose sizes are powers
-// of two from competing for the same cache sets.
-size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + kAlignment; }
+// The spare cache lines after each buffer are AddressSanitizer's guard zone. They also keep buffers whose sizes are
+// powers of two from competing for the same cache sets. With only one or two, a loop would read just where, within a
+// page, it has written a moment before, and the CPU would make each read wait for that write.
+size_t footprint(size_t bytes) { return align_up(bytes, kAlignment) + (9 * kAlignment); }
 
 // An aligned allocation would miss malloc's cache for the thread, and cost as much as a small operator. So this aligns
 // a larger one, and notes its start just before the memory.

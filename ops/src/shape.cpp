@@ -1,6 +1,5 @@
 #include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
-#include <kiln/ops/join.h>
 #include <kiln/ops/reduction.h>
 #include <kiln/ops/shape.h>
 
@@ -8,6 +7,7 @@
 
 #include "array_math.h"
 #include "functions/function.h"
+#include "linear_map.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -33,6 +33,28 @@ Tensor tiled(const char* op, const Tensor& input, const Shape& repeats) {
   }
   return x.is_same(whole) ? x.clone() : x;
 }
+
+struct Roll {
+  Array apply(const Array& x) const { return rolled(x, false); }
+  Array transposed(const Array& dy, const Shape& /*input*/) const { return rolled(dy, true); }
+
+  Array rolled(const Array& x, bool backwards) const {
+    Array result = Array::like(x);
+    copy_blocks(result, x, 0, backwards);
+    return result;
+  }
+
+  void copy_blocks(const Array& to, const Array& from, int64_t axis, bool backwards) const {
+    if (axis == shifts.size()) return copy(to, from);
+    if (shifts[axis] == 0) return copy_blocks(to, from, axis + 1, backwards);
+    const int64_t wrapped = backwards ? to.shape[axis] - shifts[axis] : shifts[axis];
+    const int64_t rest = to.shape[axis] - wrapped;
+    copy_blocks(to.slice(axis, 0, wrapped), from.slice(axis, rest, wrapped), axis + 1, backwards);
+    copy_blocks(to.slice(axis, wrapped, rest), from.slice(axis, 0, rest), axis + 1, backwards);
+  }
+
+  Shape shifts;  ///< For each axis, from 0 up to its size.
+};
 
 }  // namespace
 
@@ -142,13 +164,13 @@ Tensor roll(const Tensor& input, const IntOrList& shifts, const IntOrList& dims)
   if (dims.empty() && shifts.size() == 1) return roll(input.flatten(), shifts, 0).view(input.shape());
   require(shifts.size() == dims.size() && !dims.empty(),
           "roll: there must be one shift for each dimension, but they are {} and {}", shifts, dims);
-  Tensor x = input;
+  Roll map{Shape::filled(input.dim(), 0)};
   for (int64_t i = 0; i < dims.size(); ++i) {
-    const int64_t size = std::max<int64_t>(x.size(dims[i]), 1);
-    const int64_t cut = (size - (shifts[i] % size)) % size;
-    x = cat({x.slice(dims[i], cut), x.slice(dims[i], 0, cut)}, dims[i]);
+    const int64_t size = std::max<int64_t>(input.size(dims[i]), 1);
+    int64_t& shift = map.shifts[wrap_axis("roll", dims[i], input.dim())];
+    shift = (shift + (shifts[i] % size) + size) % size;
   }
-  return x;
+  return call(autograd::Linear("roll", map), input);
 }
 
 Tensor diag(const Tensor& input, int64_t diagonal) {

@@ -4,12 +4,13 @@
 #include <numeric>
 
 #include "draws.h"
+#include "expect_error.h"
 #include "memory_use.h"
 
 namespace kiln::draws {
 namespace {
 
-Shape large_shape() { return pick<Shape>({{70'001}, {3, 40'000}, {40'000, 3}, {301, 257}, {33, 65, 47}}); }
+Shape large_shape() { return pick<Shape>({{70'001}, {3, 40'000}, {40'000, 3}, {301, 257}, {515, 300}, {33, 65, 47}}); }
 
 Tensor in_any_order(const Tensor& x) { return laid_out(x, static_cast<Order>(between(0, 3))); }
 
@@ -103,6 +104,25 @@ TEST(TensorDraws, ReductionsAndScansAreAsInFloat64) {
     const Tensor wide = x.detach().to(DType::Float64);
     EXPECT_TRUE(allclose(wide.cumsum(dim).select(dim, -1), wide.sum(dim)));
     EXPECT_TRUE(allclose(wide.logsumexp(dim), wide.exp().sum(dim).log()));
+  });
+}
+
+TEST(TensorDraws, LargeSystemsAreSolvedAsInFloat64) {
+  for_each_seed(6, [] {
+    const int64_t side = between(33, 200);
+    const Tensor a = (randn({side, side}) / side + eye(side)).requires_grad_();
+    const Tensor b = randn({side, pick({1, 16, 45, 300})}, {.requires_grad = true});
+    const linalg::SolveTriangularOptions options{.upper = one_in(2), .unitriangular = one_in(2)};
+    expect_as_in_float64([](const Tensors& in) { return linalg::solve(in[0].flip(0), in[1]); }, {a, b});
+    expect_as_in_float64([=](const Tensors& in) { return linalg::solve_triangular(in[0], in[1], options); }, {a, b});
+    const Tensor order = randperm(side);
+    const Tensor mixed = a[order];
+    EXPECT_TRUE(allclose(mixed.mm(linalg::inv(mixed)), eye(side), {.atol = 1e-5}));
+    const auto [sign, logarithm] = linalg::slogdet(mixed);
+    const auto inversions = triu(order.unsqueeze(1) > order).sum().item<int>();
+    EXPECT_EQ(sign.item(), inversions % 2 == 0 ? 1 : -1);
+    EXPECT_NEAR(logarithm.item(), linalg::cholesky(a.mm(a.t())).diagonal().log().sum().item(), 1e-4);
+    EXPECT_ERROR("singular", linalg::inv(mixed.index_fill(1, tensor({20}), 0)));
   });
 }
 

@@ -1,9 +1,12 @@
+#include <kiln/settings.h>
+
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "dispatch.h"
-#include "elementwise/loops.h"
+#include "elementwise/vector_loops.h"
 
 namespace kiln::elementwise {
 namespace {
@@ -22,11 +25,17 @@ To convert(From value) {
 
 template <class To, class From>
 void convert_all(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t count) {
+  constexpr int64_t kLong = 64;
   auto* to = static_cast<To*>(target);
   const auto* from = static_cast<const From*>(source);
   if (to_step == 1 && from_step == 0) {
     std::fill_n(to, count, convert<To>(*from));
   } else if (to_step == 1 && from_step == 1) {
+    // This file is compiled for the oldest CPUs. These two use the vectors of the one at hand.
+    if (count >= kLong && std::is_same_v<To, From>) return void(std::memmove(target, source, count * sizeof(To)));
+    if constexpr (std::is_same_v<To, double> && std::is_same_v<From, float>) {
+      if (count >= kLong && onednn_enabled()) return widen(to, from, count);
+    }
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
   } else {

@@ -44,11 +44,20 @@ HWY_INLINE Vector full_log(Vector x) {
   return hn::IfThenElse(hn::Le(x, splat(0)), not_positive, hn::IfThenElse(hn::IsFinite(x), hn::Log(kFloats, x), x));
 }
 
-/// The second term restores what rounding the sum has lost.
+/// With 1 + x = 2^k (1 + f), where f comes from x itself and so has the digits that the sum has lost.
 HWY_INLINE Vector full_log1p(Vector x) {
-  const Vector sum = plus(x, 1);
-  const Vector lost = hn::Div(hn::Sub(x, plus(sum, -1)), sum);
-  return hn::Add(full_log(sum), hn::IfThenElseZero(hn::IsFinite(lost), lost));
+  const hn::RebindToSigned<Floats> whole;
+  const auto k = hn::ShiftRight<23>(hn::Sub(hn::BitCast(whole, plus(x, 1)), hn::BitCast(whole, splat(0.70710678F))));
+  const Vector scale = hn::BitCast(kFloats, hn::Sub(hn::BitCast(whole, splat(1)), hn::ShiftLeft<23>(k)));
+  const Vector f = hn::MulAdd(x, scale, plus(scale, -1));
+  // log(1 + f) is 2 atanh(s).
+  const Vector s = hn::Div(f, plus(f, 2));
+  const Vector z = hn::Mul(s, s);
+  const Vector rest = hn::NegMulAdd(z, polynomial(z, 2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9), f);
+  const Vector result =
+      hn::MulAdd(hn::ConvertTo(kFloats, k), splat(std::numbers::ln2_v<float>), hn::NegMulAdd(s, rest, f));
+  const auto is_usual = hn::And(hn::Gt(x, splat(-1)), hn::Lt(x, splat(0x1p100F)));
+  return hn::AllTrue(kFloats, is_usual) ? result : hn::IfThenElse(is_usual, result, full_log(plus(x, 1)));
 }
 
 /// The power of two is kept apart, so that whole powers of the base give whole numbers. log(2) to that base is

@@ -133,9 +133,9 @@ constexpr Loops kPlain = plain_loops<T>();
 Loop plain_float_loop(Op op) { return kPlain<float>[static_cast<size_t>(op)]; }
 
 const Loops& loops_for(DType dtype) {
-  if (dtype == DType::Float32 && onednn_enabled()) {
-    static const Loops fast = vectorized(kPlain<float>);
-    return fast;
+  if (is_floating_point(dtype) && onednn_enabled()) {
+    static const std::array fast{vectorized(DType::Float32, kPlain<float>), vectorized(DType::Float64, kPlain<double>)};
+    return fast[dtype == DType::Float32 ? 0 : 1];
   }
   return dispatch(dtype, []<class T>() -> const Loops& { return kPlain<T>; });
 }

@@ -89,18 +89,20 @@ void Program::run(DType dtype, const Stream& out, std::span<const Stream> inputs
   }
 
   const bool writes_directly = out.step == 1 && out.dtype == dtype && !steps_.empty();
+  const auto size = static_cast<int64_t>(size_of(dtype));
   for (int64_t done = 0; done < count; done += block) {
     const int64_t length = std::min(block, count - done);
     for (size_t k = 0; k < inputs.size(); ++k) {
       const Stream& in = inputs[k];
       if (!reads(k) || (in.step == 0 && done > 0)) continue;
       if (in.step == 1 && in.dtype == dtype) {
-        values[k] = at(in, done);
+        values[k] = static_cast<const std::byte*>(in.data) + (done * size);
       } else {
         conversion(dtype, in.dtype)(room(k), 1, at(in, done * in.step), in.step, length);
       }
     }
-    auto* target = const_cast<std::byte*>(at(out, done * out.step));
+    auto* target = const_cast<std::byte*>(writes_directly ? static_cast<const std::byte*>(out.data) + (done * size)
+                                                          : at(out, done * out.step));
     for (const Step& step : steps_) {
       const Loop loop = loops[static_cast<size_t>(step.op)];
       require(loop != nullptr, "an element-wise function is not defined for {}", dtype);

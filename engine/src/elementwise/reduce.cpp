@@ -164,8 +164,12 @@ Array reduce(const Reduction& reduction, const Shape& kept, const Program& formu
   constexpr int64_t kMostPieces = 64;
   const Shape order = axes_by_stride(shape, std::ranges::find_if(arrays, &Array::defined)->strides);
   const auto* axis = std::ranges::find_if(order, [&](int64_t i) { return result.shape[i] < shape[i]; });
-  const bool is_cut = result.numel() < kManyResults && axis != order.end();
-  const int64_t pieces = is_cut ? std::min({shape[*axis], kMostPieces, shape.numel() / result.numel() / (2 * kBlock),
+  // So it is where that lets each thread read whole rows, one after the other.
+  constexpr int64_t kRowsOfAPiece = 128;
+  const bool has_few = result.numel() < kManyResults;
+  const bool is_cut = axis != order.end() && (has_few || (axis == order.begin() && result.numel() <= 2 * kBlock));
+  const int64_t terms = shape.numel() / result.numel();
+  const int64_t pieces = is_cut ? std::min({shape[*axis], kMostPieces, terms / (has_few ? 2 * kBlock : kRowsOfAPiece),
                                             shape.numel() / (2 * kGrain)})
                                 : 1;
   if (pieces <= 1) {

@@ -1,8 +1,9 @@
-// float32's loops, for each instruction set.
+// float32's loops, and the few that its sums need in float64, for each instruction set.
 
 #include "elementwise/vector_loops.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "simd.h"
 
@@ -145,6 +146,25 @@ void vectorize_loops(elementwise::Loops& loops) {
 #endif
 }
 
+template <class Function>
+void each_double(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<double*>(out)[i] = Function()(static_cast<const double*>(a)[i], static_cast<const double*>(b)[i]);
+  }
+}
+
+void vectorize_double_loops(elementwise::Loops& loops) {
+  loops[static_cast<size_t>(Op::Add)] = each_double<std::plus<>>;
+  loops[static_cast<size_t>(Op::Sub)] = each_double<std::minus<>>;
+  loops[static_cast<size_t>(Op::Mul)] = each_double<std::multiplies<>>;
+}
+
+void widen_floats(double* to, const float* from, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = from[i];
+}
+
 }  // namespace
 }  // namespace kiln::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -153,11 +173,15 @@ HWY_AFTER_NAMESPACE();
 namespace kiln {
 
 HWY_EXPORT(vectorize_loops);
+HWY_EXPORT(vectorize_double_loops);
+HWY_EXPORT(widen_floats);
 
-elementwise::Loops elementwise::vectorized(Loops loops) {
-  KILN_SIMD(vectorize_loops)(loops);
+elementwise::Loops elementwise::vectorized(DType dtype, Loops loops) {
+  dtype == DType::Float32 ? KILN_SIMD(vectorize_loops)(loops) : KILN_SIMD(vectorize_double_loops)(loops);
   return loops;
 }
+
+void elementwise::widen(double* to, const float* from, int64_t count) { KILN_SIMD(widen_floats)(to, from, count); }
 
 }  // namespace kiln
 #endif

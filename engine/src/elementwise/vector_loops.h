@@ -4,7 +4,8 @@
 
 namespace kiln::elementwise {
 
-/// float32's plain loops, with Highway's in the place of each that has one.
-Loops vectorized(Loops loops);
+/// The plain loops of float32 or float64, with Highway's in the place of each that has one.
+Loops vectorized(DType dtype, Loops loops);
+void widen(double* to, const float* from, int64_t count);
 
 }  // namespace kiln::elementwise

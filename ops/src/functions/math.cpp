@@ -52,7 +52,7 @@ constinit const Function kRoundAt{
     {[](X x, X up, X down) { return round(x * up / down) * down / up; }, Domain::FloatingOnly}};
 
 constinit const Function kLogaddexp{{
-    .value = [](X a, X b) { return max(a, b) + log1p(exp(where(a == b, 0, -abs(a - b)))); },
+    .value = [](X a, X b) { return max(a, b) + log1p(exp(where(a == b, 0, min(a, b) - max(a, b)))); },
     .gradients = {[](X a, X b, X g) { return g * logistic(a - b); }, [](X a, X b, X g) { return g * logistic(b - a); }},
 }};
 

@@ -32,13 +32,18 @@ void for_each_pick_in_turn(const Array& part, const Array& whole, const Array& c
     if (room > most) std::tie(shared, most) = std::pair(other, room);
   }
   const int64_t places = whole.shape[axis];
-  if (most == 1) {
+  // Long rows are best left whole.
+  constexpr int64_t kLongRow = 256;
+  const bool has_long_rows = most >= kLongRow / kLine && whole.strides[axis] >= kLongRow &&
+                             choices.without_repeats().numel() == part.shape[axis] && places >= kLongRow;
+  if (most == 1 || has_long_rows) {
     // Each thread goes through all of the choices, and acts on those in its own share.
     const bool is_worth_it = part.numel() >= 2 * kGrain && whole.strides[axis] != 0;
-    parallel_for(places, is_worth_it ? kFewestPlaces : places, [&](int64_t begin, int64_t end) {
-      const SerialScope serial;
-      for_each_pick(part, whole, choices, axis, [&](const Run& run) { body(run, {begin, end - begin}); });
-    });
+    parallel_for(places, is_worth_it ? kFewestPlaces / (has_long_rows ? kLongRow : 1) : places,
+                 [&](int64_t begin, int64_t end) {
+                   const SerialScope serial;
+                   for_each_pick(part, whole, choices, axis, [&](const Run& run) { body(run, {begin, end - begin}); });
+                 });
     return;
   }
   const Array all_choices = choices.expand(part.shape);

@@ -10,6 +10,7 @@
 
 #include "array_math.h"
 #include "dispatch.h"
+#include "elementwise/loops.h"
 #include "elementwise/program.h"
 #include "indexing/picks.h"
 #include "operator.h"
@@ -19,6 +20,7 @@ namespace {
 
 using autograd::Backward;
 using autograd::Forward;
+using elementwise::Op;
 using Each = Places::Each;
 constexpr int64_t kNoIndex = -1;
 
@@ -75,11 +77,13 @@ void read_places(const Array& part, const Targets& targets, const Array& choices
 }
 
 template <class T, class Function>
-void merge_with(Function merged, const Array& part, const Targets& targets, const Array& choices, int64_t withheld) {
+void merge_with(Function merged, elementwise::Loop of_rows, const Array& part, const Targets& targets,
+                const Array& choices, int64_t withheld) {
   const T* in = part.read<T>();
   T* out = targets.whole.write<T>();
   const auto* index = targets.indices.read<int64_t>();
   const int64_t stride = targets.whole.strides[targets.axis];
+  const int64_t size = targets.whole.shape[targets.axis];
   for_each_pick_in_turn(part, targets.whole, choices, targets.axis, [=](const Run run, const Share share) {
     const T* from = in + run.start[0];
     T* to = out + run.start[1];
@@ -87,16 +91,26 @@ void merge_with(Function merged, const Array& part, const Targets& targets, cons
     if (is_one_row(run)) {
       if (!share.has(*at) || *at == withheld) return;
       to += *at * stride;
-      std::transform(to, to + run.length, from, to, merged);
+      of_rows != nullptr ? of_rows(to, to, from, from, run.length) : void(std::copy_n(from, run.length, to));
       return;
     }
-    // Another thread's values go here, which is quicker than a branch that cannot be foreseen.
-    std::array<T, 8> spare{};
-    for (int64_t i = 0; i < run.length; ++i) {
-      const int64_t place = at[i * run.step[2]];
-      const std::array<T*, 2> either{&spare[i & 7], to + (i * run.step[1]) + (place * stride)};
-      T& target = *either[static_cast<size_t>(share.has(place)) & static_cast<size_t>(place != withheld)];
-      target = merged(target, from[i * run.step[0]]);
+    const auto place_of = [&](int64_t i) { return to + (i * run.step[1]) + (at[i * run.step[2]] * stride); };
+    if (share.count == size && withheld == kNoIndex) {
+      const bool is_plain = run.step[0] == 1 && run.step[1] == 0 && run.step[2] == 1 && stride == 1;
+      for (int64_t i = 0; i < run.length && is_plain; ++i) to[at[i]] = merged(to[at[i]], from[i]);
+      for (int64_t i = 0; i < run.length && !is_plain; ++i) *place_of(i) = merged(*place_of(i), from[i * run.step[0]]);
+      return;
+    }
+    // This thread's values are listed first, which is quicker than a branch that cannot be foreseen.
+    std::array<int64_t, 512> own;
+    for (int64_t i = 0; i < run.length;) {
+      size_t count = 0;
+      for (const int64_t end = std::min(run.length, i + std::ssize(own)); i < end; ++i) {
+        const int64_t place = at[i * run.step[2]];
+        own[count] = i;
+        count += static_cast<size_t>(share.has(place)) & static_cast<size_t>(place != withheld);
+      }
+      for (const int64_t k : std::span(own).first(count)) *place_of(k) = merged(*place_of(k), from[k * run.step[0]]);
     }
   });
 }
@@ -106,21 +120,24 @@ void write_places(Merge merge, const Array& part, const Targets& targets, const 
                   int64_t withheld = kNoIndex) {
   dispatch(part.dtype, [&]<class T> {
     using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // So that overflow wraps round.
-    const auto with = [&](auto merged) { merge_with<T>(merged, part, targets, choices, withheld); };
+    const auto with = [&](std::optional<Op> op, auto merged) {
+      const elementwise::Loop of_rows = op ? elementwise::loops_for(part.dtype)[static_cast<size_t>(*op)] : nullptr;
+      merge_with<T>(merged, of_rows, part, targets, choices, withheld);
+    };
     switch (merge) {
       case Merge::Assign:
-        return with([](T, T b) { return b; });
+        return with({}, [](T, T b) { return b; });
       case Merge::Add:
-        return with([](T a, T b) { return static_cast<T>(static_cast<Wide>(a) + static_cast<Wide>(b)); });
+        return with(Op::Add, [](T a, T b) { return static_cast<T>(static_cast<Wide>(a) + static_cast<Wide>(b)); });
       case Merge::Multiply:
-        return with([](T a, T b) {
+        return with(Op::Mul, [](T a, T b) {
           const Wide product = static_cast<Wide>(a) * static_cast<Wide>(b);
           return static_cast<T>(product);
         });
       case Merge::Max:
-        return with([](T a, T b) { return std::isnan(b) ? b : std::max(a, b); });
+        return with(Op::Max, [](T a, T b) { return std::isnan(b) ? b : std::max(a, b); });
       case Merge::Min:
-        return with([](T a, T b) { return std::isnan(b) ? b : std::min(a, b); });
+        return with(Op::Min, [](T a, T b) { return std::isnan(b) ? b : std::min(a, b); });
     }
   });
 }

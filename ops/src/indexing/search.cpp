@@ -84,6 +84,20 @@ Tensor order_of_rows(const Tensor& rows) {
   return order;
 }
 
+/// Integers that lie close together, as labels do, need no sorting. It is empty for any others.
+std::optional<UniqueResult> unique_by_counting(const Tensor& input, const UniqueOptions& options) {
+  if (options.dim || input.dtype() != DType::Int64 || input.numel() == 0) return {};
+  const Tensor least = amin(input);
+  const auto range = (amax(input) - least).item<int64_t>();  // Negative if it overflows.
+  if (range < 0 || range >= input.numel()) return {};
+  const Tensor bins = (input - least).flatten();
+  const Tensor counts = bincount(bins);
+  const Tensor used = true_places(counts);
+  return UniqueResult{
+      used + least, options.return_inverse ? gather(cumsum(counts > 0, 0) - 1, 0, bins).view(input.shape()) : Tensor(),
+      options.return_counts ? gather(counts, 0, used) : Tensor()};
+}
+
 }  // namespace
 
 Tensor searchsorted(const Tensor& sorted_sequence, Operand values, const SearchsortedOptions& options) {
@@ -123,6 +137,7 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
 UniqueResult unique(const Tensor& input, const UniqueOptions& options) {
   const Shape shape = array_of("unique", input).shape;
   require(!options.dim || !shape.empty(), "unique: the tensor has no dimensions");
+  if (auto counted = unique_by_counting(input, options)) return *counted;
   const int64_t axis = options.dim ? wrap_axis("unique", *options.dim, shape.size()) : 0;
   const Tensor items = options.dim ? input : input.flatten();
   const int64_t count = items.size(axis);

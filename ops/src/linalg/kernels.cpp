@@ -7,6 +7,7 @@
 
 #include "array_math.h"
 #include "dispatch.h"
+#include "kernels/gemm.h"
 #include "parallel.h"
 
 namespace kiln::linalg {
@@ -45,12 +46,113 @@ void for_matrices(const Array& result, int64_t side, const Body& body) {
 }
 
 template <class T>
-void solve_in_place(Form form, const Eigen::Map<const Matrix<T>>& a, Eigen::Map<Matrix<T>> x) {
+using Part = Eigen::Ref<const Matrix<T>>;
+template <class T>
+using WritablePart = Eigen::Ref<Matrix<T>>;
+
+// Eigen is compiled for the oldest CPUs. So large problems are halved, which leaves most of the work to products.
+constexpr int64_t kSmall = 32;
+
+/// c -= a b
+template <class T>
+void subtract_product(const Part<T>& a, const Part<T>& b, WritablePart<T> c) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (c.size() > 0 && onednn_enabled()) {
+      return parallel_for(c.rows(), 16 * kGrain / b.size(), [&](int64_t begin, int64_t end) {
+        const Matrix<T> factors = -a.middleRows(begin, end - begin);
+        gemm::multiply({.rows = end - begin,
+                        .columns = c.cols(),
+                        .depth = a.cols(),
+                        .a = factors.data(),
+                        .a_rows = {a.cols()},
+                        .b = b.data(),
+                        .b_step = b.outerStride(),
+                        .c = &c(begin, 0),
+                        .c_rows = {c.outerStride()},
+                        .accumulate = true});
+      });
+    }
+  }
+  c.noalias() -= a * b;
+}
+
+template <class T>
+void substitute(Form form, const Part<T>& a, WritablePart<T> x) {
+  if (a.rows() > kSmall && x.cols() >= kSmall / 2) {
+    const bool is_lower = form == Form::Lower || form == Form::UnitLower;
+    const int64_t known = a.rows() / 2;
+    const int64_t rest = a.rows() - known;
+    const int64_t first = is_lower ? 0 : rest;
+    const int64_t second = is_lower ? known : 0;
+    substitute<T>(form, a.block(first, first, known, known), x.middleRows(first, known));
+    subtract_product<T>(a.block(second, first, rest, known), x.middleRows(first, known), x.middleRows(second, rest));
+    return substitute<T>(form, a.block(second, second, rest, rest), x.middleRows(second, rest));
+  }
   if (form == Form::Lower) a.template triangularView<Eigen::Lower>().solveInPlace(x);
   if (form == Form::UnitLower) a.template triangularView<Eigen::UnitLower>().solveInPlace(x);
   if (form == Form::Upper) a.template triangularView<Eigen::Upper>().solveInPlace(x);
   if (form == Form::UnitUpper) a.template triangularView<Eigen::UnitUpper>().solveInPlace(x);
 }
+
+/// In strips of columns, which threads share where there is only one matrix.
+template <class T>
+void solve_in_place(Form form, const Part<T>& a, WritablePart<T> x) {
+  constexpr int64_t kStrip = 128;
+  parallel_for(ceil_div(x.cols(), kStrip), kGrain / (a.size() + 1), [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kStrip; first < end * kStrip; first += kStrip) {
+      substitute<T>(form, a, x.middleCols(first, std::min(kStrip, x.cols() - first)));
+    }
+  });
+}
+
+/// P A = L U, with both factors in one matrix.
+template <class T>
+class Lu {
+ public:
+  void compute(const Part<T>& a) {
+    if (a.rows() <= 2 * kSmall) {
+      factors = small_.compute(a).matrixLU();
+      order = small_.permutationP();
+      return;
+    }
+    factors = a;
+    Eigen::Transpositions<Eigen::Dynamic> swaps(a.rows());
+    eliminate(0, a.rows(), swaps);
+    order = swaps;
+  }
+
+  Matrix<T> factors;
+  Eigen::PermutationMatrix<Eigen::Dynamic> order;
+
+ private:
+  /// Below the diagonal, in `count` columns from `first` on.
+  void eliminate(int64_t first, int64_t count, Eigen::Transpositions<Eigen::Dynamic>& swaps) {
+    const int64_t height = factors.rows() - first;
+    if (count > kSmall / 2) {
+      const int64_t half = count / 2;
+      eliminate(first, half, swaps);
+      auto above = factors.block(first, first + half, half, count - half);
+      solve_in_place<T>(Form::UnitLower, factors.block(first, first, half, half), above);
+      subtract_product<T>(factors.block(first + half, first, height - half, half), above,
+                          factors.block(first + half, first + half, height - half, count - half));
+      return eliminate(first + half, count - half, swaps);
+    }
+    Eigen::MatrixX<T> panel = factors.block(first, first, height, count);
+    for (int64_t k = 0; k < count; ++k) {
+      Eigen::Index pivot = 0;
+      panel.col(k).tail(height - k).cwiseAbs().maxCoeff(&pivot);
+      swaps[first + k] = static_cast<int>(first + k + pivot);
+      panel.row(k).swap(panel.row(k + pivot));
+      factors.row(first + k).swap(factors.row(first + k + pivot));
+      auto below = panel.col(k).tail(height - k - 1);
+      if (panel(k, k) != 0) below /= panel(k, k);
+      for (int64_t j = k + 1; j < count; ++j) panel.col(j).tail(below.size()) -= panel(k, j) * below;
+    }
+    factors.block(first, first, height, count) = panel;
+  }
+
+  Eigen::PartialPivLU<Eigen::MatrixX<T>> small_;
+};
 
 }  // namespace
 
@@ -62,17 +164,17 @@ Array solved(const char* op, Form form, const Array& a, const Array& b, bool ref
     const Stack<T> matrices(a);
     const Stack<T> sides(b);
     for_matrices<T>(x, side, [&](int64_t begin, int64_t end, const auto& result_of) {
-      Eigen::PartialPivLU<Matrix<T>> lu;
+      Lu<T> lu;
       for (int64_t i = begin; i < end; ++i) {
         if (form != Form::General) {
           solve_in_place<T>(form, matrices[i], result_of(i) = sides[i]);
           continue;
         }
         if (i == begin || !matrices.is_one()) lu.compute(matrices[i]);
-        require(!refuses_singular || (lu.matrixLU().diagonal().array() != 0).all(), "{}: matrix {} is singular", op, i);
-        result_of(i).noalias() = lu.permutationP() * sides[i];
-        for (const Form factor : {Form::UnitLower, Form::Upper})
-          solve_in_place<T>(factor, {lu.matrixLU().data(), side, side}, result_of(i));
+        require(!refuses_singular || (lu.factors.diagonal().array() != 0).all(), "{}: matrix {} is singular", op, i);
+        auto unknowns = result_of(i);
+        for (int64_t row = 0; row < side; ++row) unknowns.row(lu.order.indices()[row]) = sides[i].row(row);
+        for (const Form factor : {Form::UnitLower, Form::Upper}) solve_in_place<T>(factor, lu.factors, unknowns);
       }
     });
   });
@@ -102,12 +204,13 @@ Array determinants(const Array& a) {
   dispatch_float(a.dtype, [&]<class T> {
     const Stack<T> matrices(a);
     for_matrices<T>(results, a.shape[1], [&](int64_t begin, int64_t end, const auto& result_of) {
-      Eigen::PartialPivLU<Matrix<T>> lu;
+      Lu<T> lu;
       for (int64_t i = begin; i < end; ++i) {
-        double sign = a.shape[1] == 0 ? 1 : lu.compute(matrices[i]).permutationP().determinant();
+        if (a.shape[1] > 0) lu.compute(matrices[i]);
+        auto sign = static_cast<double>(lu.order.determinant());
         double logarithm = 0;
         for (int64_t k = 0; k < a.shape[1]; ++k) {
-          const double pivot = lu.matrixLU()(k, k);
+          const double pivot = lu.factors(k, k);
           sign *= static_cast<int>(pivot > 0) - static_cast<int>(pivot < 0);
           logarithm += std::log(std::abs(pivot));
         }

@@ -9,8 +9,11 @@
 
 #include "array_math.h"
 #include "dispatch.h"
+#include "kernels/arguments.h"
 #include "math/plan.h"
+#include "math/vector_math.h"
 #include "operator.h"
+#include "parallel.h"
 #include "runs.h"
 
 namespace kiln {
@@ -51,6 +54,16 @@ void scan_lines(const Array& y, const Array& a, const Array& b, int64_t axis, bo
   for_each_run(std::array{&fronts}, scan_run, count);
 }
 
+/// For lines that are contiguous.
+void sum_lines(const Array& y, const Array& x, int64_t axis) {
+  const int64_t count = y.shape[axis];
+  const auto* in = x.read<float>();
+  auto* out = y.write<float>();
+  parallel_for(y.numel() / count, kGrain / count, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin * count; at < end * count; at += count) vector_running_sum(out + at, in + at, count);
+  });
+}
+
 /// y[i] = a[i] * y[i - 1] + b[i]. Without `a` it is a running sum, and without `b` a running product. Its derivative
 /// is the same recurrence the other way, so it needs no division and is exact where there are zeros.
 struct Scan final : autograd::Operator {
@@ -65,6 +78,7 @@ struct Scan final : autograd::Operator {
     const Array b = has_factors && has_terms ? to_strides(model, y.strides) : a;
     const auto run = [&]<class T> {
       const auto with = [&](int start, auto next) { scan_lines<T>(y, a, b, axis, backwards, start, next); };
+      if (!has_factors && !backwards && y.strides[axis] == 1 && is_accelerated(y)) return sum_lines(y, a, axis);
       if (!has_factors) return with(0, [](auto total, auto, auto term) { return total + term; });
       if (!has_terms) return with(1, [](auto total, auto factor, auto) { return total * factor; });
       with(0, [](auto total, auto factor, auto term) { return (total * factor) + term; });

@@ -87,6 +87,22 @@ void softmax_gradients(float* out, const float* y, const float* dy, int64_t coun
   });
 }
 
+void running_sum_of_floats(float* out, const float* in, int64_t count) {
+  const hn::ScalableTag<double> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  constexpr int kWidth = hn::MaxLanes(doubles);
+  auto total = hn::Zero(doubles);
+  int64_t i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    auto sums = hn::PromoteTo(doubles, hn::LoadU(floats, in + i));
+    KILN_UNROLL
+    for (int by = 1; by < kWidth; by *= 2) sums = hn::Add(sums, hn::SlideUpLanes(doubles, sums, by));
+    hn::StoreU(hn::DemoteTo(floats, hn::Add(total, sums)), floats, out + i);
+    total = hn::Add(total, hn::BroadcastLane<kWidth - 1>(sums));
+  }
+  for (double last = hn::GetLane(total); i < count; ++i) out[i] = static_cast<float>(last += in[i]);
+}
+
 }  // namespace
 }  // namespace kiln::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -96,8 +112,12 @@ namespace kiln {
 
 HWY_EXPORT(log_softmax_floats);
 HWY_EXPORT(moments_of_floats);
+HWY_EXPORT(running_sum_of_floats);
 HWY_EXPORT(softmax_gradients);
 
+void vector_running_sum(float* out, const float* in, int64_t count) {
+  KILN_SIMD(running_sum_of_floats)(out, in, count);
+}
 void vector_log_softmax(float* out, const float* in, int64_t count) { KILN_SIMD(log_softmax_floats)(out, in, count); }
 MeanAndVariance vector_moments(const float* in, int64_t count) { return KILN_SIMD(moments_of_floats)(in, count); }
 void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log) {

@@ -10,6 +10,9 @@ void vector_log_softmax(float* out, const float* in, int64_t count);
 /// For one row, from the result `y` of softmax or of its logarithm.
 void vector_softmax_backward(float* out, const float* y, const float* dy, int64_t count, bool is_log);
 
+/// Worked out in double.
+void vector_running_sum(float* out, const float* in, int64_t count);
+
 struct MeanAndVariance {
   double mean;
   double variance;  ///< Biased.

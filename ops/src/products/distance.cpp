@@ -15,8 +15,7 @@ namespace {
 
 using namespace elementwise;
 
-constinit const Function kCosineTerm{
-    {[](X a, X b, X norm_of_a, X norm_of_b) { return (a / norm_of_a) * (b / norm_of_b); }}};
+constinit const Function kCosineTerm{{[](X a, X b, X scale_a, X scale_b) { return (a * scale_a) * (b * scale_b); }}};
 constinit const Function kGap{{[](X a, X b) { return abs(a - b); }}};
 constinit const Function kSquaredGap{{[](X a, X b) { return (a - b) * (a - b); }}};
 constinit const Function kDiffers{{[](X a, X b) { return a != b; }}};
@@ -83,12 +82,12 @@ Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, const CosineSimilar
   const DType dtype = promote(x1.dtype(), x2.dtype());
   require_floating(kOp, {.dtype = dtype});
   const int64_t axis = wrap_axis(kOp, options.dim, kept.size());
-  const auto norm_of = [&](const Tensor& x) {
+  const auto scale_of = [&](const Tensor& x) {
     Shape shape = join(Shape::filled(kept.size() - x.dim(), 1), x.shape());
     if (!shape.empty()) shape[axis] = kept[axis];
-    return clamp_min(norm(x.to(dtype).expand(shape), 2, axis, {.keepdim = true}), options.eps);
+    return 1 / clamp_min(norm(x.to(dtype).expand(shape), 2, axis, {.keepdim = true}), options.eps);
   };
-  std::vector inputs{x1, x2, norm_of(x1), norm_of(x2)};
+  std::vector inputs{x1, x2, scale_of(x1), scale_of(x2)};
   if (!kept.empty()) kept[axis] = 1;
   return sum_of(kOp, kCosineTerm, dtype, std::move(inputs), kept).squeeze(axis);
 }
