@@ -71,11 +71,16 @@ void save_picture(const Tensor& images, const Tensor& masks, const Tensor& predi
 double mean_iou(UNet& model, data::DataLoader& loader, int64_t classes) {
   Tensor intersections = zeros({classes}, {.dtype = DType::Int64});
   Tensor areas = zeros_like(intersections);
+  Tensor truths = zeros_like(intersections);
   for (auto [images, masks] : loader) {
     const Tensor truth = one_hot(masked_fill(masks, masks == kIgnored, classes), classes + 1).narrow(3, 0, classes);
     const Tensor predicted = one_hot(argmax(model(images), 1), classes) * (masks != kIgnored).unsqueeze(3);
     intersections += sum(truth * predicted, {0, 1, 2});
+    truths += sum(truth, {0, 1, 2});
     areas += sum(truth + predicted, {0, 1, 2});
+  }
+  if (sum(truths > 0).item() < 2) {
+    throw Error("the test masks hold fewer than two classes. 255 means no class, so save a binary mask as 0 and 1");
   }
   return sum(intersections / clamp(areas - intersections, 1)).item() / sum(areas > 0).item();
 }

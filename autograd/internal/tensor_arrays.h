@@ -35,6 +35,8 @@ Storage& storage_of(const Tensor& tensor);
 bool is_view(const Tensor& tensor);
 /// Of the operator that made a tensor which is not a leaf.
 const char* maker_of(const Tensor& tensor);
+/// Whether this thread is running a checkpointed function, for either time.
+bool is_inside_checkpoint();
 /// Gives a leaf, and its gradient, another type under all of its handles.
 void convert_in_place(const Tensor& leaf, DType dtype);
 

@@ -117,6 +117,8 @@ void make_leaf(TensorImpl& tensor, const Array& array) {
 void rewrite_history(TensorImpl& tensor, NodePtr node) {
   TensorImpl& owner = tensor.base ? *tensor.base : tensor;
   if (tensor.base) {
+    require(!owner.array.without_repeats().may_overlap(),
+            "a write to a view of overlapping windows cannot be differentiated; write to a clone() of them");
     node = make_node(owner.array, std::make_unique<WriteToView>(Window(owner.array, tensor.array)),
                      {node_of(owner), std::move(node)});
   }

@@ -157,7 +157,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   if (!impl_->grad) return;
   // Backward adds to each element, so none may share its memory.
   Array values = optional_array(gradient);
-  if (values.has_repeats()) values = kiln::clone(values);
+  if (values.has_repeats() || values.may_overlap()) values = kiln::clone(values);
   const std::scoped_lock lock(impl_->grad->mutex);
   impl_->grad->value = wrap(std::move(values));
 }

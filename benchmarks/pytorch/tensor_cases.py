@@ -11,8 +11,9 @@ from torch import Tensor, randint, randn
 
 WHOLE = (torch.int64, torch.int64, torch.uint8, torch.int8, torch.bool)
 UNARY = """sin cos tan asin acos atan sinh cosh erf erfinv rsqrt reciprocal square sign floor ceil round trunc log1p expm1
-    log2 log10 exp2 logit lgamma digamma logsigmoid nan_to_num abs neg log"""
-BINARY = "atan2 remainder fmod floor_divide logaddexp xlogy logical_xor bitwise_and bitwise_or bitwise_xor pow maximum minimum"
+    log2 log10 exp2 logit lgamma digamma logsigmoid nan_to_num abs neg log sqrt"""
+BINARY = """atan2 remainder fmod floor_divide logaddexp xlogy logical_xor bitwise_and bitwise_or bitwise_xor
+    pow maximum minimum"""
 
 
 def in_order(function: Callable[..., Any], *names: str) -> Callable[..., Any]:
@@ -230,7 +231,8 @@ def shapes() -> Iterator[Case]:
 
 
 def subscript_of(x: Tensor) -> dict[str, Any]:
-    items, tensors, dim, common = [], {}, 0, shape(1, 1, 2)
+    items: list[str] = []
+    tensors, dim, common = {}, 0, shape(1, 1, 2)
     while dim < x.dim() and random.random() < 0.9:
         kind = pick("int", "slice", "slice", "list", "list", "mask", "None", "...")
         size, name = x.shape[dim], f"t{len(items)}"

@@ -20,6 +20,13 @@ Lambda::Lambda(std::function<Tensor(Tensor)> function) : function_(std::move(fun
   cloneable<Lambda>(function_);
 }
 
+Lambda& Lambda::operator=(Lambda&& other) noexcept {
+  assign(*this, other, &Lambda::function_);
+  // The other may be of a derived type, such as a GELU.
+  if (typeid(*this) == typeid(Lambda)) cloneable<Lambda>(function_);
+  return *this;
+}
+
 Tensor Lambda::forward(Tensor input) { return function_(std::move(input)); }
 
 ReLU::ReLU(const InplaceOptions& options) : Lambda(options.inplace ? relu_ : relu) { cloneable<ReLU>(options); }

@@ -29,10 +29,10 @@ void blend(const NamedTensors& averages, const NamedTensors& given, double share
     const Tensor& value = given[i].second;
     if (share == 1) {
       average.copy_(value);
-    } else if (is_floating_point(average.dtype())) {
-      average += (value - average) * share;
     } else {
-      average.copy_(average * (1 - share) + value * share);
+      // What never changes, such as indices or a mask of -inf, must stay exactly as it is.
+      const Tensor old = is_floating_point(average.dtype()) ? average : average.to(DType::Float64);
+      average.copy_(where(value == old, old, lerp(old, value.type_as(old), share)));
     }
   }
 }

@@ -21,6 +21,7 @@ class Copier {
   Copier(const Module& model, bool is_strict) : is_strict_(is_strict) {
     for (const Module* module : const_cast<Module&>(model).modules()) originals_.insert(module);
     for (const auto& [name, tensor] : model.state_dict()) originals_.insert(array_of(kOp, tensor).storage.get());
+    for (const Tensor& buffer : model.buffers()) originals_.insert(array_of(kOp, buffer).storage.get());
   }
 
   static const Recipe& recipe_of(const Module& source) {
@@ -51,7 +52,8 @@ class Copier {
       Module::Slot& own = copy.slots_[copy.slot_index_.at(slot.name)];
       own.is_parameter = slot.is_parameter;
       own.compute = slot.compute;
-      *own.tensor = slot.compute ? slot.tensor->detach().clone() : copy_of(*slot.tensor, *own.tensor, path + slot.name);
+      own.is_persistent = slot.is_persistent;
+      *own.tensor = slot.compute ? Tensor() : copy_of(*slot.tensor, *own.tensor, path + slot.name);
     }
     for (const Module::Child& child : source.children_) fill_child(copy, source, child, path + child.name + ".");
     require(copy.slots_.size() == source.slots_.size() && copy.child_index_ == source.child_index_,

@@ -7,7 +7,7 @@ namespace {
 template <class Criterion, class Options>
 auto remake(const Options& options) {
   return [options] {
-    Options own = options;
+    Options own = options;  // NOLINT(performance-unnecessary-copy-initialization): some kinds have weights.
     const auto unshare = [](Tensor& tensor) { tensor = tensor.defined() ? tensor.clone() : tensor; };
     if constexpr (requires { own.weight; }) unshare(own.weight);
     if constexpr (requires { own.pos_weight; }) unshare(own.pos_weight);

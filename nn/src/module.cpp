@@ -72,15 +72,29 @@ Tensor Module::operator()(Tensor input) {
   return output;
 }
 
+/// They exist only during a call, so that code which would see an old one throws instead.
+class Module::ComputedWeights : Scoped {
+ public:
+  explicit ComputedWeights(const Module& module) : turn_(module.hooks_->computing, std::defer_lock) {
+    for (const Slot& slot : module.slots_) {
+      if (!slot.compute) continue;
+      if (!turn_) turn_.lock();
+      outer_.emplace_back(slot.tensor.get(), std::exchange(*slot.tensor, slot.compute(module)));
+    }
+  }
+  ~ComputedWeights() {
+    for (auto& [place, outer] : outer_) *place = std::move(outer);
+  }
+
+ private:
+  std::unique_lock<std::recursive_mutex> turn_;
+  std::vector<std::pair<Tensor*, Tensor>> outer_;
+};
+
 Tensor Module::with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const {
   if (!hooks_) return body(std::move(input));
   auto& self = const_cast<Module&>(*this);
-  std::unique_lock turn(hooks_->computing, std::defer_lock);
-  for (const Slot& slot : slots_) {
-    if (!slot.compute) continue;
-    if (!turn) turn.lock();
-    *slot.tensor = slot.compute(*this);
-  }
+  const ComputedWeights weights(*this);
   for (const auto& hook : hooks_->before->current()) {
     if (Tensor other = hook->function(self, input); other.defined()) input = std::move(other);
   }
@@ -91,6 +105,11 @@ Tensor Module::with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const 
     if (Tensor other = hook->function(self, input, output); other.defined()) output = std::move(other);
   }
   return output;
+}
+
+bool Module::has_hooks() const {
+  return hooks_ && (!hooks_->before->current().empty() || !hooks_->after->current().empty() ||
+                    std::ranges::any_of(slots_, [](const Slot& slot) { return slot.compute != nullptr; }));
 }
 
 RemovableHandle Module::add_hook(ForwardPreHook before, ForwardHook after) {
@@ -175,7 +194,11 @@ Tensor& Module::add_parameter(const std::string& name, Tensor value) {
   return add_slot(name, true, std::move(value));
 }
 
-Tensor& Module::add_buffer(const std::string& name, Tensor value) { return add_slot(name, false, std::move(value)); }
+Tensor& Module::add_buffer(const std::string& name, Tensor value, const BufferOptions& options) {
+  Tensor& buffer = add_slot(name, false, std::move(value));
+  slots_.back().is_persistent = options.persistent;
+  return buffer;
+}
 
 void Module::visit_slots(const std::string& prefix, FunctionRef<void(const std::string&, const Slot&)> visit) const {
   for (const Slot& slot : slots_) {
@@ -225,6 +248,12 @@ std::vector<std::pair<std::string, Module*>> Module::named_modules() {
     }
   }
   return found;
+}
+
+Module& Module::get_submodule(const std::string& path) {
+  const size_t dot = path.find('.');
+  Module& first = path.empty() ? *this : *child_named(path.substr(0, dot)).module;
+  return dot == std::string::npos ? first : first.get_submodule(path.substr(dot + 1));
 }
 
 void Module::train(bool mode) {

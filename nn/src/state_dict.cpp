@@ -23,7 +23,9 @@ bool may_be_absent(const std::string& name) { return ("." + name).ends_with(".nu
 
 StateDict Module::state_dict() const {
   StateDict state;
-  visit_slots("", [&](const std::string& name, const Slot& slot) { state.emplace(name, slot.tensor->detach()); });
+  visit_slots("", [&](const std::string& name, const Slot& slot) {
+    if (slot.is_persistent) state.emplace(name, slot.tensor->detach());
+  });
   return state;
 }
 

@@ -6,7 +6,7 @@
 
 #include "inspection.h"
 #include "module_hooks.h"
-#include "shapes.h"
+#include "tensor_arrays.h"
 
 namespace kiln::nn {
 
@@ -34,8 +34,7 @@ class Parametrization {
     return *slot->tensor;
   }
 
-  void add(Module& module, const std::vector<Part>& parts, std::function<Tensor(const Module&)> compute,
-           Tensor first) const {
+  void add(Module& module, const std::vector<Part>& parts, std::function<Tensor(const Module&)> compute) const {
     for (const Part& one : parts) {
       const Module::Slot* slot = find(module, name_ + one.suffix);
       if (slot == nullptr || slot->tensor->defined()) module.check_name(name_ + one.suffix);
@@ -47,7 +46,7 @@ class Parametrization {
       *slot.tensor = one.value;
     }
     Module::Slot& slot = *find(module, name_);
-    *slot.tensor = std::move(first);
+    *slot.tensor = Tensor();
     slot.compute = std::move(compute);
     if (!module.hooks_) module.hooks_ = std::make_unique<Module::Hooks>();
   }
@@ -111,7 +110,7 @@ void detail::add_weight_norm(Module& module, const WeightNormOptions& options) {
   place.add(module,
             {{"_g", true, lengths_of(values, axis).requires_grad_(weight.requires_grad())},
              {"_v", true, values.clone().requires_grad_(weight.requires_grad())}},
-            compute, values);
+            compute);
 }
 
 void detail::add_spectral_norm(Module& module, const SpectralNormOptions& options) {
@@ -136,12 +135,14 @@ void detail::add_spectral_norm(Module& module, const SpectralNormOptions& option
         u.copy_(unit(mv(matrix, v)));
       }
     }
-    // The next call changes the vectors, perhaps before this one's backward pass.
+    // The next call changes the vectors, perhaps before this one's backward pass. A checkpoint could not repeat this
+    // call then, and must see that change.
+    if (is_inside_checkpoint()) return original / dot(u, mv(matrix, v));
     return original / dot(u.clone(), mv(matrix, v.clone()));
   };
   Tensor u = unit(randn({rows}, {.dtype = weight.dtype()}));
   Tensor v = unit(randn({weight.numel() / rows}, {.dtype = weight.dtype()}));
-  place.add(module, {{"_orig", true, weight}, {"_u", false, u}, {"_v", false, v}}, compute, weight.detach());
+  place.add(module, {{"_orig", true, weight}, {"_u", false, u}, {"_v", false, v}}, compute);
 }
 
 void remove_weight_norm(Module& module, const std::string& name) {

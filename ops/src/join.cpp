@@ -223,6 +223,7 @@ std::vector<Tensor> tensor_split(const Tensor& input, int64_t sections, int64_t 
 std::vector<Tensor> tensor_split(const Tensor& input, const std::vector<int64_t>& indices, int64_t dim) {
   size_to_cut("tensor_split", input, dim);
   std::vector<Tensor> parts;
+  parts.reserve(indices.size() + 1);
   int64_t start = 0;
   for (const int64_t end : indices) parts.push_back(input.slice(dim, std::exchange(start, end), end));
   parts.push_back(input.slice(dim, start));

@@ -4,6 +4,15 @@
 
 namespace kiln {
 
+// NOLINTBEGIN(readability-redundant-declaration): this lets a qualified call find Tensor's friends.
+Tensor add(Operand input, Operand other, const AlphaOptions& options);
+Tensor add_(Tensor self, Operand other, const AlphaOptions& options);
+Tensor sub(Operand input, Operand other, const AlphaOptions& options);
+Tensor sub_(Tensor self, Operand other, const AlphaOptions& options);
+Tensor div(Operand input, Operand other, const DivOptions& options);
+Tensor div_(Tensor self, Operand other, const DivOptions& options);
+// NOLINTEND(readability-redundant-declaration)
+
 #define KILN_DEFAULT(...)
 #define KILN_METHOD(Result, name, parameters, ...)                                               \
   Result Tensor::name parameters const& { return kiln::name(*this __VA_OPT__(, ) __VA_ARGS__); } \

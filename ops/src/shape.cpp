@@ -27,6 +27,13 @@ Tensor repeat_blocks(const char* op, const Tensor& x, int64_t first, int64_t axi
 
 Tensor tiled(const char* op, const Tensor& input, const Shape& repeats) {
   const Tensor whole = input.reshape(join(Shape::filled(repeats.size() - input.dim(), 1), input.shape()));
+  Shape shape = whole.shape();
+  for (int64_t axis = 0; axis < shape.size(); ++axis) {
+    require(repeats[axis] >= 0, "{}: the number of repeats cannot be negative, but is {}", op, repeats[axis]);
+    check_shape(op, {shape[axis], repeats[axis]});
+    shape[axis] *= repeats[axis];
+  }
+  check_shape(op, shape);
   Tensor x = whole;
   for (int64_t axis = repeats.size() - 1; axis >= 0; --axis) {
     if (repeats[axis] != 1) x = repeat_blocks(op, x, axis, axis, repeats[axis]);

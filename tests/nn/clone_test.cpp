@@ -244,6 +244,30 @@ TEST(AveragedModel, AveragesAsPyTorchDoes) {
   EXPECT_THAT(averages({.decay = 1}), Pair(FloatEq(1), 60));
 }
 
+TEST(AveragedModel, LeavesConstantBuffersAsTheyAre) {
+  nn::Sequential model;
+  const Tensor indices = model.add_buffer("indices", arange(200));
+  const Tensor mask = model.add_buffer("mask", tensor({0.0F, -INFINITY}));
+  nn::AveragedModel average(model, {.use_buffers = true});
+  for (int i = 0; i < 20; ++i) average.update_parameters(model);
+  EXPECT_TRUE(equal(average.module.buffers()[0], indices));
+  EXPECT_TRUE(equal(average.module.buffers()[1], mask));
+}
+
+TEST(Clone, KeepsABufferThatIsNotSaved) {
+  nn::Sequential model{nn::Sequential{nn::ReLU()}};
+  model.get_submodule("0.0").add_buffer("table", ones({2}), {.persistent = false});
+  const nn::Sequential copy = nn::clone(model);
+  EXPECT_THAT(copy.named_buffers(), testing::ElementsAre(testing::Key("0.0.table")));
+  EXPECT_TRUE(copy.state_dict().empty());
+}
+
+TEST(Clone, FollowsAnActivationOfAnotherType) {
+  nn::Sequential model{nn::Lambda(relu)};
+  model.at<nn::Lambda>(0) = nn::Tanh();
+  EXPECT_TRUE(equal(nn::clone(model)(ones({1})), tanh(ones({1}))));
+}
+
 TEST(AveragedModel, ResumesFromACheckpoint) {
   const ScratchFolder folder;
   nn::Linear model(3, 2);

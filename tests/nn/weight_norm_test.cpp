@@ -65,6 +65,11 @@ TEST(WeightNorm, RefusesWhatItCannotDo) {
   EXPECT_ERROR("weight_norm", weight_norm(layer, {.dim = 2}));
   EXPECT_ERROR("no such norm", remove_weight_norm(layer));
   weight_norm(layer);
+  EXPECT_ERROR("undefined", layer.forward(ones({2})));
+  nn::Linear critic = spectral_norm(nn::Linear(2, 2));
+  autograd::checkpoint(critic, ones({2})).sum().backward();
+  const Tensor first = autograd::checkpoint(critic, ones({2}));
+  EXPECT_ERROR("changed in place", (first + critic(ones({2}))).sum().backward());
   EXPECT_ERROR("already", spectral_norm(layer));
   EXPECT_ERROR("no such norm", remove_spectral_norm(layer));
   EXPECT_ERROR("remove it first", nn::quantize(layer, {ones({1, 2})}));

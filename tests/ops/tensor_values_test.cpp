@@ -6,6 +6,8 @@
 #include <kiln/ops.h>
 #include <kiln/random.h>
 
+#include <numeric>
+
 #include "expect_error.h"
 #include "expect_tensor.h"
 
@@ -22,7 +24,7 @@ TEST(Numbers, StayNumbers) {
   EXPECT_DOUBLE_EQ(sin(1.0), 0.8414709848078965);
   const auto are_numbers = [](auto... results) { return (std::is_arithmetic_v<decltype(results)> && ...); };
   EXPECT_TRUE(are_numbers(pow(2, 3), pow(2.0F, 0.5), pow(int64_t{2}, 2U), atan2(1, 2.0), fmod(5, 2), remainder(5.0F, 2),
-                          floor(2), round(2.5), log2(8), exp(1), abs(-2), sqrt(int64_t{4}), erf(1.0F), div(7, 2).quot,
+                          floor(2), round(2.5), log2(8), exp(1), abs(-2), sqrt(int64_t{4}), erf(1.0), div(7, 2).quot,
                           7 % 2, 6 & 3, ~1));
 }
 
@@ -46,7 +48,8 @@ TEST(Subscript, AssignsThroughMasksAndLists) {
   x[x == 0] += 0.5;
   EXPECT_VALUES(x, 0.5, 1, 2, 3, -1, -1);
   x[{tensor({0, 1}), tensor({-1, 0})}] = tensor({8, 9});
-  x[{Slice(), std::vector<int64_t>{1, 1}}] += 1;
+  x[{Slice(), {1, 1}}] += 1;
+  EXPECT_EQ((x[{Slice(), {0}}]).shape(), Shape({2, 1}));
   EXPECT_VALUES(x, 0.5, 2, 8, 9, 0, -1);
   x.index_put_({Slice(), tensor({1, 1})}, 1, {.accumulate = true});
   EXPECT_VALUES(x, 0.5, 4, 8, 9, 2, -1);
@@ -89,6 +92,30 @@ TEST(Methods, ChainAndLeaveAVariableAsItWas) {
   EXPECT_TRUE(equal(x, grid()));
   EXPECT_TRUE(x.add_(1).is_same(x));
   EXPECT_EQ(x.t().strides(), Shape({1, 3}));
+}
+
+TEST(Functions, WithOptionsCanStillBePassedByName) {
+  const std::vector parts{ones({1}), ones({1}) * 4};
+  EXPECT_VALUES(std::accumulate(parts.begin(), parts.end(), zeros({1}), add), 5);
+  const auto divide = kiln::div;
+  EXPECT_VALUES(divide(parts[0], parts[1]), 0.25);
+  EXPECT_VALUES(div(-5, parts[1], {.rounding_mode = "floor"}), -2);
+}
+
+TEST(Functions, HoldAtTheirEdges) {
+  EXPECT_VALUES(grid().triu_(1).tril_(1), 0, 1, 0, 0, 0, 5);
+  EXPECT_VALUES(isclose(tensor(16777217), tensor(16777216), {0, 0}), 0);
+  EXPECT_ERROR("2^56", repeat(ones({2}), {1 << 30, 1 << 30, 1 << 30}));
+  EXPECT_ERROR("masked_fill", masked_fill(tensor({1}), tensor({true}), tensor(NAN)));
+  EXPECT_ERROR("addmm", addmm(ones({1}, {DType::Float64}), ones({1, 1}), ones({1, 1})));
+}
+
+TEST(Windows, ThatOverlapNeverSpoilAGradient) {
+  const Tensor w = ones({2, 2}).requires_grad_();
+  w.set_grad(arange(3.0).unfold(0, 2, 1));
+  w.backward(ones({2, 2}));
+  EXPECT_VALUES(w.grad(), 1, 2, 2, 3);
+  EXPECT_ERROR("overlapping", arange(3.0).unfold(0, 2, 1).detach()[0].mul_(w[0]));
 }
 
 TEST(Methods, GiveAnyIntegerThatFits) {

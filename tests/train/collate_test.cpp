@@ -25,7 +25,9 @@ data::AnyDataset generated(int64_t count, Get get) {
 
 /// Sample i has i boxes.
 data::AnyDataset scenes(int64_t count) {
-  return generated(count, [](int64_t i) { return std::tuple(full({1, 2, 2}, i), rand({i, 4}), arange(i), 0.5 * i); });
+  return generated(count, [](int64_t i) {
+    return std::tuple(full({1, 2, 2}, i), rand({i, 4}), arange(i), 0.5 * static_cast<double>(i));
+  });
 }
 
 TEST(Fields, ComeInAnyContainer) {
@@ -35,7 +37,8 @@ TEST(Fields, ComeInAnyContainer) {
     Tensor image;
     int label;
   };
-  EXPECT_EQ(count([&](int64_t) { return x; }), 1);
+  EXPECT_EQ(count([&](int64_t) { return x.detach(); }), 1);
+  EXPECT_EQ(count([&](int64_t) { return x[x > 0]; }), 1);
   EXPECT_EQ(count([&](int64_t) { return std::tuple(x); }), 1);
   EXPECT_EQ(count([&](int64_t) { return Named{x, 1}; }), 2);
   EXPECT_EQ(count([&](int64_t) { return std::array{x, x, x}; }), 3);
@@ -44,7 +47,7 @@ TEST(Fields, ComeInAnyContainer) {
   const data::Fields mixed = generated(1, [&](int64_t) { return std::tuple(3U, 0.5, x); }).fields(0);
   EXPECT_EQ(mixed[0].dtype(), DType::Int64);
   EXPECT_EQ(mixed[1].dtype(), DType::Float32);
-  EXPECT_FALSE(generated(1, [&](int64_t) { return x; }).get(0).target.defined());
+  EXPECT_FALSE(generated(1, [&](int64_t) { return x.detach(); }).get(0).target.defined());
 }
 
 TEST(Fields, PassThroughEveryWrapper) {
@@ -114,7 +117,7 @@ TEST(Collate, DrawsTheSameNumbersWithAnyWorkersAndAfterResuming) {
   const auto noise = [](DataLoader& loader) {
     std::vector<float> seen;
     auto collate = [scale = std::make_unique<int>(2)](const Samples& samples) {
-      float total = *scale * rand({}).item();
+      float total = (*scale * rand({})).item();
       for (const data::Fields& sample : samples) total += sum(sample[1]).item();
       return std::make_unique<float>(total);
     };

@@ -26,6 +26,7 @@ namespace detail {
 /// A dimension, where a fraction would be a mistake: `max(x, 0.5)` is not `maximum(x, 0.5)`.
 struct Dim {
   template <std::integral T>
+    requires(!std::is_same_v<T, bool>)
   Dim(T dim) : value(static_cast<int64_t>(dim)) {}
 
   int64_t value;
@@ -187,6 +188,19 @@ class Tensor {
   Result name parameters const&;                   \
   Result name parameters&&;
 #include <kiln/tensor_methods.h>
+
+  // PyTorch's `x.std(False)` is `x.std({}, {.correction = 0})`. Here it would name dimension 0.
+  void var(std::same_as<bool> auto unbiased) const = delete;
+  void std(std::same_as<bool> auto unbiased) const = delete;
+
+  // Only an unqualified call finds these. So `add` still names one function, which can be passed to an algorithm.
+  friend Tensor add(Operand input, Operand other, const AlphaOptions& options);
+  friend Tensor add_(Tensor self, Operand other, const AlphaOptions& options);
+  friend Tensor sub(Operand input, Operand other, const AlphaOptions& options);
+  friend Tensor sub_(Tensor self, Operand other, const AlphaOptions& options);
+  /// With a rounding mode, integers stay integers. Dividing those by zero throws.
+  friend Tensor div(Operand input, Operand other, const DivOptions& options);
+  friend Tensor div_(Tensor self, Operand other, const DivOptions& options);
 
  private:
   friend struct TensorImpl;

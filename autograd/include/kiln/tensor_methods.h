@@ -11,6 +11,7 @@
   KILN_METHOD(Tensor, name, (const IntOrList& dim KILN_DEFAULT({}), KILN_OPTIONS(Options)), dim, options)
 #define KILN_BOTH(name, ...) KILN_METHOD(Tensor, name, __VA_ARGS__) KILN_METHOD(Tensor, name##_, __VA_ARGS__)
 
+// NOLINTBEGIN(misc-definitions-in-headers)
 // clang-format off
 // Element by element. KILN_BOTH adds the form with an underscore.
 KILN_BOTH(neg, ()) KILN_BOTH(abs, ()) KILN_BOTH(exp, ()) KILN_BOTH(log, ()) KILN_BOTH(sqrt, ()) KILN_BOTH(sin, ())
@@ -47,8 +48,8 @@ KILN_METHOD(Tensor, logit, (std::optional<double> eps KILN_DEFAULT({})), eps)
 KILN_METHOD(Tensor, isclose, (const Tensor& other, KILN_OPTIONS(AllcloseOptions)), other, options)
 KILN_METHOD(bool, allclose, (const Tensor& other, KILN_OPTIONS(AllcloseOptions)), other, options)
 KILN_METHOD(bool, equal, (const Tensor& other), other)
-KILN_METHOD(Tensor, tril, (int64_t diagonal KILN_DEFAULT(0)), diagonal)
-KILN_METHOD(Tensor, triu, (int64_t diagonal KILN_DEFAULT(0)), diagonal)
+KILN_BOTH(tril, (int64_t diagonal KILN_DEFAULT(0)), diagonal)
+KILN_BOTH(triu, (int64_t diagonal KILN_DEFAULT(0)), diagonal)
 
 // Along dimensions
 KILN_REDUCTION(sum, ReduceOptions) KILN_REDUCTION(mean, ReduceOptions) KILN_REDUCTION(prod, ReduceOptions)
@@ -113,6 +114,7 @@ KILN_METHOD(Tensor, normal_, (double mean KILN_DEFAULT(0), double deviation KILN
 KILN_METHOD(Tensor, bernoulli_, (double p KILN_DEFAULT(0.5)), p)
 KILN_METHOD(Tensor, multinomial, (int64_t num_samples, KILN_OPTIONS(MultinomialOptions)), num_samples, options)
 // clang-format on
+// NOLINTEND(misc-definitions-in-headers)
 
 #undef KILN_UNARY
 #undef KILN_BINARY

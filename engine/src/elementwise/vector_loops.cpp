@@ -39,7 +39,7 @@ template <Op Which, class Holds, class Function>
 void each_within(void* out, const void* a, const void* b, const void* c, int64_t count) {
   const auto* first = static_cast<const float*>(a);
   const auto* second = std::is_invocable_v<Function, Vector> ? first : static_cast<const float*>(b);
-  const auto call = [](auto function, Vector x, Vector y) HWY_ATTR {
+  const auto call = [](auto function, Vector x, [[maybe_unused]] Vector y) HWY_ATTR {
     if constexpr (std::is_invocable_v<Function, Vector>) {
       return function(x);
     } else {

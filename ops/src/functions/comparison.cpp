@@ -76,7 +76,9 @@ Tensor closeness(const char* op, const Tensor& input, const Tensor& other, const
     const Expr error = abs(a - b);
     return either(a == b, both(error - error == 0, error <= atol + (rtol * abs(b))));
   };
-  const Tensor close = test(op, is_close, input, other, options.rtol, options.atol);
+  // Without a tolerance, integers need not be rounded to float32.
+  const bool is_exact = options.rtol == 0 && options.atol == 0;
+  const Tensor close = is_exact ? input == other : test(op, is_close, input, other, options.rtol, options.atol);
   return options.equal_nan ? close | (isnan(input) & isnan(other)) : close;
 }
 

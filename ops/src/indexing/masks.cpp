@@ -15,11 +15,12 @@
 namespace kiln {
 namespace {
 
-/// For each row of the last two dimensions, the column where it meets the diagonal.
-Tensor diagonal_columns(const char* op, const Tensor& input, int64_t diagonal) {
+/// Where the last two dimensions lie beyond the diagonal: above it, or below.
+Tensor beyond_diagonal(const char* op, const Tensor& input, int64_t diagonal, bool above) {
   const Shape& shape = array_of(op, input).shape;
   require(shape.size() >= 2, "{}: the input must have at least 2 dimensions, but has shape {}", op, shape);
-  return arange(input.size(-2)).unsqueeze(1) + std::clamp(diagonal, -input.size(-2), input.size(-1));
+  const Tensor meets = arange(input.size(-2)).unsqueeze(1) + std::clamp(diagonal, -input.size(-2), input.size(-1));
+  return above ? arange(input.size(-1)) > meets : arange(input.size(-1)) < meets;
 }
 
 using elementwise::X;
@@ -34,9 +35,10 @@ Tensor filled_where(const char* op, Tensor input, const Tensor& mask, const Oper
   require_mask(op, mask);
   const DType dtype = array_of(op, input).dtype;
   if (const auto number = elementwise::Operands::number_of(value)) require_fits(op, *number, dtype);
-  const Tensor filler = as_tensor(op, value, dtype).to(dtype);
+  const Tensor filler = as_tensor(op, value, dtype);
   require(filler.dim() == 0, "{}: the value must have no dimensions, but has shape {}", op, filler.shape());
-  return elementwise::Operands(std::move(input), filler, mask).call(op, kFill, in_place);
+  if (is_floating_point(filler.dtype()) && !is_floating_point(dtype)) require_fits(op, filler.item<double>(), dtype);
+  return elementwise::Operands(std::move(input), filler.to(dtype), mask).call(op, kFill, in_place);
 }
 
 }  // namespace
@@ -108,15 +110,23 @@ Tensor nonzero(const Tensor& input) {
 }
 
 Tensor tril(Tensor input, int64_t diagonal) {
-  const Tensor columns = diagonal_columns("tril", input, diagonal);
-  const Tensor above = arange(input.size(-1)) > columns;
-  return masked_fill(std::move(input), above, 0);
+  const Tensor mask = beyond_diagonal("tril", input, diagonal, /*above=*/true);
+  return masked_fill(std::move(input), mask, 0);
+}
+
+Tensor tril_(Tensor self, int64_t diagonal) {
+  const Tensor mask = beyond_diagonal("tril_", self, diagonal, /*above=*/true);
+  return masked_fill_(std::move(self), mask, 0);
 }
 
 Tensor triu(Tensor input, int64_t diagonal) {
-  const Tensor columns = diagonal_columns("triu", input, diagonal);
-  const Tensor below = arange(input.size(-1)) < columns;
-  return masked_fill(std::move(input), below, 0);
+  const Tensor mask = beyond_diagonal("triu", input, diagonal, /*above=*/false);
+  return masked_fill(std::move(input), mask, 0);
+}
+
+Tensor triu_(Tensor self, int64_t diagonal) {
+  const Tensor mask = beyond_diagonal("triu_", self, diagonal, /*above=*/false);
+  return masked_fill_(std::move(self), mask, 0);
 }
 
 }  // namespace kiln

@@ -148,7 +148,7 @@ Scalar neutral_of(Merge merge, DType dtype) {
   return dispatch(dtype, [&]<class T>() -> Scalar {
     using Limits = std::numeric_limits<T>;
     if constexpr (Limits::has_infinity) return merge == Merge::Max ? -Limits::infinity() : Limits::infinity();
-    return merge == Merge::Max ? Limits::lowest() : Limits::max();
+    return merge == Merge::Max ? +Limits::lowest() : +Limits::max();
   });
 }
 
@@ -255,7 +255,8 @@ struct Put final : AtPlaces {
     }
     if (!pass.needs(0)) return;
     const bool is_replaced = options.merge == Merge::Assign || !options.include_self;
-    pass.set(0, is_replaced ? replaced(std::move(of_whole), indices, 0) : of_whole);
+    if (is_replaced) of_whole = replaced(std::move(of_whole), indices, 0);
+    pass.set(0, of_whole);
   }
 
   Tensor replaced(Tensor whole, const Tensor& indices, int value) const {

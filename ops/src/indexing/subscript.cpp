@@ -133,8 +133,8 @@ class Subscript {
     Tensor all = lists_[0].positions;
     int64_t axis = first_listed_ + lists_[0].span;
     for (size_t i = 1; i < lists_.size(); axis += lists_[i++].span) {
-      all = kiln::add(lists_[i].positions, std::move(all),
-                      {.alpha = view_.shape().slice(axis, axis + lists_[i].span).numel()});
+      all =
+          lists_[i].positions.add(std::move(all), {.alpha = view_.shape().slice(axis, axis + lists_[i].span).numel()});
     }
     return all;
   }

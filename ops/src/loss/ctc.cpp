@@ -277,7 +277,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
   Tensor losses = call(Ctc(checked_sequences(batch.shape(), targets, input_lengths, target_lengths, options.blank),
                            options.zero_infinity),
                        batch);
-  if (options.reduction == "mean") losses = std::move(losses) / clamp(target_lengths.flatten(), 1).to(losses.dtype());
+  if (options.reduction == "mean") losses = losses / clamp(target_lengths.flatten(), 1).to(losses.dtype());
   return reduce(is_single ? losses.squeeze(0) : losses, options.reduction);
 }
 

@@ -4,6 +4,7 @@
 #include <kiln/ops/creation.h>
 #include <kiln/ops/matmul.h>
 
+#include "kernels/arguments.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -18,6 +19,7 @@ void require_ranks(const char* op, const Tensor& a, int64_t rank_of_a, const Ten
 Tensor added(const char* op, const Tensor& input, Tensor product, const AddmmOptions& options) {
   require(broadcast_shapes(op, array_of(op, input).shape, product.shape()) == product.shape(),
           "{}: the input of shape {} does not broadcast to the product's {}", op, input.shape(), product.shape());
+  require_type_of(op, array_of(op, product), "input", array_of(op, input));
   if (options.alpha != 1) product = std::move(product) * options.alpha;
   if (options.beta == 1) return std::move(product) + input;
   return add(std::move(product), options.beta == 0 ? where(tensor(false), input, 0) : input, {options.beta});

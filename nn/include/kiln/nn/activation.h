@@ -28,6 +28,9 @@ struct HardtanhOptions {
 class Lambda : public Module {
  public:
   explicit Lambda(std::function<Tensor(Tensor)> function);
+  Lambda(Lambda&&) = default;
+  Lambda& operator=(Lambda&& other) noexcept;
+  ~Lambda() override = default;
   Tensor forward(Tensor input) override;
 
  private:

@@ -26,31 +26,40 @@ class Loss : public Module {
 };
 
 struct CrossEntropyLoss : Loss<CrossEntropyOptions, cross_entropy> {
-  explicit CrossEntropyLoss(const CrossEntropyOptions& options = {});
+  CrossEntropyLoss() : CrossEntropyLoss(CrossEntropyOptions()) {}
+  explicit CrossEntropyLoss(const CrossEntropyOptions& options);
 };
 struct NLLLoss : Loss<NllLossOptions, nll_loss> {
-  explicit NLLLoss(const NllLossOptions& options = {});
+  NLLLoss() : NLLLoss(NllLossOptions()) {}
+  explicit NLLLoss(const NllLossOptions& options);
 };
 struct MSELoss : Loss<LossOptions, mse_loss> {
-  explicit MSELoss(const LossOptions& options = {});
+  MSELoss() : MSELoss(LossOptions()) {}
+  explicit MSELoss(const LossOptions& options);
 };
 struct L1Loss : Loss<LossOptions, l1_loss> {
-  explicit L1Loss(const LossOptions& options = {});
+  L1Loss() : L1Loss(LossOptions()) {}
+  explicit L1Loss(const LossOptions& options);
 };
 struct SmoothL1Loss : Loss<SmoothL1LossOptions, smooth_l1_loss> {
-  explicit SmoothL1Loss(const SmoothL1LossOptions& options = {});
+  SmoothL1Loss() : SmoothL1Loss(SmoothL1LossOptions()) {}
+  explicit SmoothL1Loss(const SmoothL1LossOptions& options);
 };
 struct HuberLoss : Loss<HuberLossOptions, huber_loss> {
-  explicit HuberLoss(const HuberLossOptions& options = {});
+  HuberLoss() : HuberLoss(HuberLossOptions()) {}
+  explicit HuberLoss(const HuberLossOptions& options);
 };
 struct BCELoss : Loss<BceOptions, binary_cross_entropy> {
-  explicit BCELoss(const BceOptions& options = {});
+  BCELoss() : BCELoss(BceOptions()) {}
+  explicit BCELoss(const BceOptions& options);
 };
 struct BCEWithLogitsLoss : Loss<BceWithLogitsOptions, binary_cross_entropy_with_logits> {
-  explicit BCEWithLogitsLoss(const BceWithLogitsOptions& options = {});
+  BCEWithLogitsLoss() : BCEWithLogitsLoss(BceWithLogitsOptions()) {}
+  explicit BCEWithLogitsLoss(const BceWithLogitsOptions& options);
 };
 struct KLDivLoss : Loss<KlDivOptions, kl_div> {
-  explicit KLDivLoss(const KlDivOptions& options = {});
+  KLDivLoss() : KLDivLoss(KlDivOptions()) {}
+  explicit KLDivLoss(const KlDivOptions& options);
 };
 
 /// A criterion of more than two tensors.
@@ -67,21 +76,26 @@ class LossOfSeveral : public Module {
 };
 
 struct CTCLoss : LossOfSeveral<CtcLossOptions, ctc_loss> {
-  explicit CTCLoss(const CtcLossOptions& options = {});
+  CTCLoss() : CTCLoss(CtcLossOptions()) {}
+  explicit CTCLoss(const CtcLossOptions& options);
 };
 struct CosineEmbeddingLoss : LossOfSeveral<MarginLossOptions, cosine_embedding_loss> {
-  explicit CosineEmbeddingLoss(const MarginLossOptions& options = {});
+  CosineEmbeddingLoss() : CosineEmbeddingLoss(MarginLossOptions()) {}
+  explicit CosineEmbeddingLoss(const MarginLossOptions& options);
 };
 struct MarginRankingLoss : LossOfSeveral<MarginLossOptions, margin_ranking_loss> {
-  explicit MarginRankingLoss(const MarginLossOptions& options = {});
+  MarginRankingLoss() : MarginRankingLoss(MarginLossOptions()) {}
+  explicit MarginRankingLoss(const MarginLossOptions& options);
 };
 struct TripletMarginLoss : LossOfSeveral<TripletMarginLossOptions, triplet_margin_loss> {
-  explicit TripletMarginLoss(const TripletMarginLossOptions& options = {});
+  TripletMarginLoss() : TripletMarginLoss(TripletMarginLossOptions()) {}
+  explicit TripletMarginLoss(const TripletMarginLossOptions& options);
 };
 struct GaussianNLLLoss
     : LossOfSeveral<GaussianNllLossOptions, static_cast<Tensor (*)(const Tensor&, const Tensor&, const Tensor&,
                                                                    const GaussianNllLossOptions&)>(gaussian_nll_loss)> {
-  explicit GaussianNLLLoss(const GaussianNllLossOptions& options = {});
+  GaussianNLLLoss() : GaussianNLLLoss(GaussianNllLossOptions()) {}
+  explicit GaussianNLLLoss(const GaussianNllLossOptions& options);
 };
 
 }  // namespace kiln::nn

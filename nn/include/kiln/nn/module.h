@@ -20,6 +20,10 @@ struct LoadOptions {
   bool strict = true;
 };
 
+struct BufferOptions {
+  bool persistent = true;  ///< False keeps it out of the `state_dict`.
+};
+
 /// What `load_state_dict` left out.
 struct IncompatibleKeys {
   std::vector<std::string> missing_keys;
@@ -99,7 +103,7 @@ class Module {
   /// Makes `value` require a gradient. An undefined one is absent. Assign to the result to share a parameter.
   Tensor& add_parameter(const std::string& name, Tensor value);
   /// State that is saved but not trained.
-  Tensor& add_buffer(const std::string& name, Tensor value);
+  Tensor& add_buffer(const std::string& name, Tensor value, const BufferOptions& options = {});
 
   // Contents, in PyTorch's order. What is shared appears once, under its first name.
 
@@ -112,6 +116,8 @@ class Module {
   /// This module, and all below it.
   std::vector<Module*> modules();
   std::vector<std::pair<std::string, Module*>> named_modules();
+  /// By its path, such as "encoder.layers.0".
+  Module& get_submodule(const std::string& path);
 
   // These reach the children too.
 
@@ -187,6 +193,9 @@ class Module {
   /// `body(input)` between the hooks. An `operator()` of the user's own needs it for hooks to run.
   Tensor with_hooks(Tensor input, FunctionRef<Tensor(Tensor)> body) const;
 
+  /// Whether `with_hooks` has more to do than to call its body.
+  bool has_hooks() const;
+
   /// The parameter or buffer that this module added under `name`.
   Tensor& own_tensor(const std::string& name) const;
 
@@ -224,14 +233,16 @@ class Module {
     std::unique_ptr<Tensor> tensor;
     /// If set, the tensor is no part of the state: this works it out before each call.
     std::function<Tensor(const Module&)> compute;
+    bool is_persistent = true;
   };
 
   using ForwardPreHook = std::function<Tensor(Module&, const Tensor&)>;
   using ForwardHook = std::function<Tensor(Module&, const Tensor&, const Tensor&)>;
   struct Hooks;
+  class ComputedWeights;
 
   template <class T>
-  static const T& unshared(const T& argument) {
+  static T unshared(const T& argument) {
     return argument;
   }
   static Tensor unshared(const Tensor& argument) { return argument.defined() ? argument.detach().clone() : argument; }

@@ -30,7 +30,8 @@ class AdaptivePool : public Module {
 
 namespace cloning {
 
-// These give the layer `Self` its constructor.
+// These give the layer `Self` its constructor, which is public only if theirs is.
+// NOLINTBEGIN(bugprone-crtp-constructor-accessibility)
 template <class Self, class Options, auto Function>
 struct PoolOf : Pool<Options, Function> {
   explicit PoolOf(const IntOrList& kernel_size, const Options& options = {})
@@ -44,6 +45,7 @@ struct AdaptivePoolOf : AdaptivePool<Function> {
     this->template cloneable<Self>(output_size);
   }
 };
+// NOLINTEND(bugprone-crtp-constructor-accessibility)
 
 }  // namespace cloning
 

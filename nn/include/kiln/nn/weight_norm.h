@@ -3,7 +3,7 @@
 #include <kiln/nn/module.h>
 
 /// Weights that are worked out from other parameters before each call, as by `torch.nn.utils.weight_norm` and
-/// `spectral_norm`. Between calls, `layer.weight` is what the last call used. Calls from several threads take turns.
+/// `spectral_norm`. Between calls, `layer.weight` is undefined. Calls from several threads take turns.
 ///
 ///     nn::Conv1d& conv = add("conv", nn::utils::weight_norm(nn::Conv1d(80, 256, 7)));
 namespace kiln::nn::utils {

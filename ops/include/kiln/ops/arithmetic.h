@@ -33,15 +33,12 @@ class Operand {
   bool is_bool_ = false;
 };
 
+// <kiln/tensor.h> declares `add`, `sub` and `div` with options.
 Tensor add(Operand input, Operand other);
 Tensor sub(Operand input, Operand other);
 Tensor mul(Operand input, Operand other);
 /// Integers give float32.
 Tensor div(Operand input, Operand other);
-Tensor add(Operand input, Operand other, const AlphaOptions& options);
-Tensor sub(Operand input, Operand other, const AlphaOptions& options);
-/// With a rounding mode, integers stay integers. Dividing those by zero throws.
-Tensor div(Operand input, Operand other, const DivOptions& options);
 Tensor floor_divide(Operand input, Operand other);
 /// With the sign of `other`, like Python's %.
 Tensor remainder(Operand input, Operand other);
@@ -80,9 +77,6 @@ Tensor sqrt_(Tensor self);
 Tensor clamp_(Tensor self, std::optional<Operand> min, std::optional<Operand> max = {});
 Tensor clamp_min_(Tensor self, Operand min);
 Tensor clamp_max_(Tensor self, Operand max);
-Tensor add_(Tensor self, Operand other, const AlphaOptions& options);
-Tensor sub_(Tensor self, Operand other, const AlphaOptions& options);
-Tensor div_(Tensor self, Operand other, const DivOptions& options);
 Tensor floor_divide_(Tensor self, Operand other);
 Tensor remainder_(Tensor self, Operand other);
 Tensor fmod_(Tensor self, Operand other);

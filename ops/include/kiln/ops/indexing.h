@@ -34,6 +34,8 @@ Tensor nonzero(const Tensor& input);
 /// Zeros above, or below, a diagonal of the last two dimensions.
 Tensor tril(Tensor input, int64_t diagonal = 0);
 Tensor triu(Tensor input, int64_t diagonal = 0);
+Tensor tril_(Tensor self, int64_t diagonal = 0);
+Tensor triu_(Tensor self, int64_t diagonal = 0);
 
 // For `dim` 1: result[i][index[i][j]] takes src[i][j]. Where an index repeats, the values come in their order.
 Tensor scatter(Tensor input, int64_t dim, const Tensor& index, Operand src, const ScatterOptions& options = {});

@@ -36,6 +36,7 @@ class Index {
   Index(EllipsisType ellipsis) : item(ellipsis) {}
   Index(Tensor tensor) : item(std::move(tensor)) {}
   Index(const std::vector<int64_t>& positions);
+  Index(std::initializer_list<int64_t> positions) : Index(std::vector(positions)) {}
 
   std::variant<std::monostate, int64_t, Slice, EllipsisType, Tensor> item;
 };
@@ -53,12 +54,14 @@ class Selection : public Tensor {
   Selection(Selection&&) = default;
   ~Selection() = default;
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
   // A variable is a handle like any other.
   Selection& operator=(const Selection&) & = default;
   Selection& operator=(Selection&&) & = default;
   Selection& operator=(Tensor other) &;
 
   void operator=(Operand values) &&;  // NOLINT(misc-unconventional-assign-operator)
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
   void operator+=(Operand other) && { std::move(*this) = static_cast<Tensor&>(*this) += std::move(other); }
   void operator-=(Operand other) && { std::move(*this) = static_cast<Tensor&>(*this) -= std::move(other); }
   void operator*=(Operand other) && { std::move(*this) = static_cast<Tensor&>(*this) *= std::move(other); }

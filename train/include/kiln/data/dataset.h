@@ -73,8 +73,8 @@ class AnyDataset {
       return dataset.fields(index);
     } else if constexpr (std::is_same_v<Result, Fields>) {
       return dataset.get(index);
-    } else if constexpr (std::is_same_v<Result, Tensor>) {
-      return {dataset.get(index)};
+    } else if constexpr (std::derived_from<Result, Tensor>) {
+      return {Tensor(dataset.get(index))};
     } else if constexpr (requires { requires std::tuple_size<Result>::value != 2; }) {
       return std::apply([](const auto&... members) { return Fields{as_field(members)...}; }, dataset.get(index));
     } else {
