@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -29,6 +30,7 @@ struct Flags {
   std::optional<std::string> save;
   std::optional<int> batch;
   bool int8 = false;
+  std::optional<std::filesystem::path> program;
 };
 
 data::Sample make_batch(const Workload& workload, const Flags& flags, int64_t step) {
@@ -96,10 +98,52 @@ int64_t peak_rss_mb() {
   throw Error("cannot read VmHWM from /proc/self/status");
 }
 
+nlohmann::ordered_json report_of(const std::string& workload, const std::vector<double>& times, int64_t warm_up) {
+  const cache::Stats caches = cache::total();
+  return {{"workload", workload},
+          {"step_ms", milliseconds(median({times.begin() + warm_up, times.end()}))},
+          {"first_step_ms", milliseconds(times.front())},
+          {"peak_rss_mb", peak_rss_mb()},
+          {"cache",
+           {{"hits", caches.hits},
+            {"misses", caches.misses},
+            {"evictions", caches.evictions},
+            {"largest", caches.largest}}}};
+}
+
+/// A program from a batch to its loss, as pytorch/wide.py writes and times them.
+nlohmann::ordered_json measure_program(const Flags& flags, const std::filesystem::path& path) {
+  set_flush_denormal(true);
+  auto model = nn::load_exported(path);
+  StateDict saved = load(std::filesystem::path(path).replace_extension(".safetensors"));
+  std::vector<Tensor> batch;
+  while (auto input = saved.extract("input." + std::to_string(batch.size()))) batch.push_back(input.mapped());
+  optim::AdamW optimizer(model.parameters(), {.lr = 1e-4});
+  std::vector<double> times;
+  std::vector<double> losses;
+  double timed_seconds = 0;
+  for (int64_t step = 0; !is_done(flags, {}, step - kWarmUp, timed_seconds); ++step) {
+    const auto start = std::chrono::steady_clock::now();
+    optimizer.zero_grad();
+    const Tensor loss = model.call(batch).at(0);
+    loss.backward();
+    optimizer.step();
+    if (step < kStartSteps) losses.push_back(loss.item());
+    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    if (step >= kWarmUp) timed_seconds += times.back();
+  }
+  nlohmann::ordered_json report = report_of(path.stem(), times, kWarmUp);
+  report["losses"] = losses;
+  if (flags.save) save(model.state_dict(), *flags.save);
+  return report;
+}
+
 nlohmann::ordered_json measure(const Flags& flags) {
+  if (std::isnan(flags.seconds.value_or(0))) throw Error("--seconds must be a number");
+  if (flags.program) return measure_program(flags, *flags.program);
+  if (flags.workload.empty()) throw Error("a workload or --program is required");
   const Workload& workload = workloads().at(flags.workload);
   if (workload.variable && flags.start) throw Error("--start needs a workload of one shape, not " + flags.workload);
-  if (std::isnan(flags.seconds.value_or(0))) throw Error("--seconds must be a number");
   if (flags.int8 && workload.train) throw Error("--int8 needs an inference workload, not " + flags.workload);
   distributed::init();
   manual_seed(0);
@@ -136,16 +180,7 @@ nlohmann::ordered_json measure(const Flags& flags) {
     losses.push_back(distributed::all_reduce(share > 0 ? share * loss.item() : 0));
   }
 
-  const cache::Stats caches = cache::total();
-  nlohmann::ordered_json report{{"workload", flags.workload},
-                                {"step_ms", milliseconds(median({times.begin() + warm_up, times.end()}))},
-                                {"first_step_ms", milliseconds(times.front())},
-                                {"peak_rss_mb", peak_rss_mb()},
-                                {"cache",
-                                 {{"hits", caches.hits},
-                                  {"misses", caches.misses},
-                                  {"evictions", caches.evictions},
-                                  {"largest", caches.largest}}}};
+  nlohmann::ordered_json report = report_of(flags.workload, times, warm_up);
   if (flags.start) report["losses"] = losses;
   if (flags.save && distributed::rank() == 0) save(model->state_dict(), *flags.save);
   return report;
@@ -159,7 +194,7 @@ int main(int argc, char** argv) {
   CLI::App app("Times one workload and prints one line of JSON.");
   try {
     Flags flags;
-    app.add_option("workload", flags.workload)->required()->check(CLI::IsMember(workloads()));
+    CLI::Option* workload = app.add_option("workload", flags.workload)->check(CLI::IsMember(workloads()));
     CLI::Option* seconds = app.add_option("--seconds", flags.seconds, "Time steps for this long after warm-up (3)");
     seconds->check(CLI::Range(0.0, 1e6));
     app.add_option("--steps", flags.steps, "Time this many steps after warm-up")
@@ -172,6 +207,8 @@ int main(int argc, char** argv) {
         ->check(CLI::Range(1, 1'000'000))
         ->excludes(start);
     app.add_flag("--int8", flags.int8, "Quantize an inference workload, with its batch for calibration");
+    app.add_option("--program", flags.program, "In place of a workload, a .pt2 file from pytorch/wide.py")
+        ->excludes(workload, start, app.get_option("--batch"), app.get_option("--int8"));
     app.parse(argc, argv);
     const nlohmann::ordered_json report = measure(flags);
     if (kiln::distributed::rank() == 0) std::cout << report << '\n';

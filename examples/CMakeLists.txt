@@ -6,8 +6,9 @@ target_compile_definitions(kiln_example_support PUBLIC KILN_DATA_DIR="${PROJECT_
 kiln_compile_options(kiln_example_support)
 target_compile_options(kiln_example_support PRIVATE -O0)
 
-set(examples alexnet autoencoder custom_operator fashion_mnist fashion_scenes fashion_to_png fine_tune language_model
-             physics ppo quantize segmentation serve small_resnet variable_size vision_transformer wgan)
+set(examples alexnet autoencoder custom_operator fashion_mnist fashion_scenes fashion_to_png fine_tune
+             fine_tune_exported language_model physics ppo quantize segmentation serve small_resnet
+             variable_size vision_transformer wgan)
 foreach(example IN LISTS examples)
   kiln_program(${example} SOURCES ${example}.cpp USES kiln_example_support)
 endforeach()

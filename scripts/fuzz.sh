@@ -7,7 +7,7 @@ source "$root/scripts/common.sh"
 [[ -x ${CONDA_PREFIX:-}/bin/clang++-22 && $# -gt 0 ]] || die "start this as: ./run exec scripts/fuzz.sh SECONDS [PARSERS]"
 seconds=$1
 shift
-(($# > 0)) || set -- safetensors index idx npy npz cifar image
+(($# > 0)) || set -- safetensors index idx npy npz cifar image pt pt2
 build=$root/build-fuzz
 mkdir -p "$build"
 "$root/scripts/build.sh" kiln
@@ -16,9 +16,10 @@ mkdir -p "$build"
 cd "$root"
 flags=(-std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -DFMT_SHARED
   -isystem "$CONDA_PREFIX/include" -Itests/support)
-for folder in */include */src; do flags+=("-I$folder"); done
+for folder in */include */src */internal; do flags+=("-I$folder"); done
 objects=()
-for source in tests/fuzz/parsers.cpp base/src/archive.cpp engine/src/{json_object,safetensors,shard_index}.cpp \
+for source in tests/fuzz/parsers.cpp base/src/archive.cpp engine/src/{encoding,json_object,safetensors,shard_index}.cpp \
+  engine/src/torch/*.cpp nn/src/exported/{graph,inputs,plan,read,records,size_formula}.cpp \
   train/src/data/{array_file,cifar,idx,npy}.cpp train/src/image/{exif,jpeg,png,read}.cpp; do
   objects+=("$build/$(basename "$source").o")
   ccache clang++-22 "${flags[@]}" -c "$source" -o "${objects[-1]}"
@@ -29,6 +30,6 @@ clang++-22 "${flags[@]}" "${objects[@]}" -o "$build/fuzz" -Lbuild/lib -L"$CONDA_
 for parser in "$@"; do
   mkdir -p "$build/$parser"
   cd "$build/$parser"
-  PARSER=$parser KILN_NUM_THREADS=1 "$build/fuzz" . -max_total_time="$seconds" -max_len=8192 -timeout=10 \
-    -malloc_limit_mb=256 -artifact_prefix="$build/$parser-"
+  PARSER=$parser TORCH_FILES=$root/tests/nn/exported KILN_NUM_THREADS=1 "$build/fuzz" . -max_total_time="$seconds" \
+    -max_len=16384 -timeout=10 -malloc_limit_mb=256 -artifact_prefix="$build/$parser-"
 done

@@ -58,7 +58,8 @@ if(KILN_SANITIZE STREQUAL thread)
                             train/collate_test.cpp train/data_test.cpp)
 endif()
 
-set_property(SOURCE train/npz_test.cpp train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
+set_property(SOURCE nn/exported_test.cpp nn/torch_files_test.cpp programs/exported_programs_test.cpp train/npz_test.cpp
+                    train/pytorch_steps_test.cpp PROPERTY COMPILE_DEFINITIONS
              KILN_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 # PyTorch's results, on every kind of kernel.

@@ -140,9 +140,9 @@ bool is_recomputing() { return modes().recomputing; }
 
 }  // namespace autograd
 
-detail::bool is_inside_checkpoint() { return autograd::modes().recorded != nullptr; }
+bool is_inside_checkpoint() { return autograd::modes().recorded != nullptr; }
 
-Tensors detail::checkpoint(std::function<Tensors(Tensors&)> function, Tensors inputs) {
+detail::Tensors detail::checkpoint(std::function<Tensors(Tensors&)> function, Tensors inputs) {
   if (!is_grad_enabled()) return function(inputs);
   const auto checkpoint = std::make_shared<autograd::Checkpoint>(std::move(function), inputs);
   return checkpoint->first_run(std::move(inputs));

@@ -2,6 +2,8 @@
 
 #include "safetensors.h"
 #include "tensor_impl.h"
+#include "torch/saved_file.h"
+#include "torch/torch_archive.h"
 
 namespace kiln {
 
@@ -13,10 +15,13 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
 
 StateDict load(const std::string& path) {
   StateDict tensors;
-  for (auto& [name, array] : safetensors::read(path)) tensors[name] = wrap(std::move(array));
+  for (auto& [name, array] : torch::is_archive(path) ? torch::read_tensors(path) : safetensors::read(path))
+    tensors[name] = wrap(std::move(array));
   return tensors;
 }
 
-Metadata load_metadata(const std::string& path) { return safetensors::read_metadata(path); }
+Metadata load_metadata(const std::string& path) {
+  return torch::is_archive(path) ? torch::read_metadata(path) : safetensors::read_metadata(path);
+}
 
 }  // namespace kiln

@@ -1,17 +1,14 @@
 #include "safetensors.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <set>
 
 #include "array_math.h"
+#include "encoding.h"
 #include "file.h"
-#include "half.h"
 #include "json_object.h"
-#include "parallel.h"
 #include "shard_index.h"
 #include "transient.h"
 
@@ -20,54 +17,8 @@ namespace {
 
 using nlohmann::json;
 
-static_assert(std::endian::native == std::endian::little, "files hold little-endian numbers");
-
 constexpr std::string_view kMetadataKey = "__metadata__";
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
-
-template <class Stored>
-int64_t to_int64(Stored value) {
-  if constexpr (std::is_same_v<Stored, uint64_t>)
-    require(std::in_range<int64_t>(value), "{} is too large for int64", value);
-  return static_cast<int64_t>(value);
-}
-
-bool to_bool(uint8_t byte) { return byte != 0; }
-
-template <class Stored, auto Convert>
-void decode(const Buffer& stored, int64_t count, void* result) {
-  auto* values = static_cast<decltype(Convert(Stored()))*>(result);
-  parallel_for(count, kGrain, [&](int64_t begin, int64_t end) {
-    std::transform(stored.data<Stored>() + begin, stored.data<Stored>() + end, values + begin, Convert);
-  });
-}
-
-struct Encoding {
-  std::string_view name;
-  uint64_t bytes;
-  DType dtype;
-  void (*decode)(const Buffer& stored, int64_t count,
-                 void* values) = nullptr;  ///< Null if the stored bytes are the values.
-};
-
-// The first for each DType is the one that is written.
-constexpr std::array<Encoding, 15> kEncodings{{
-    {"F64", 8, DType::Float64},
-    {"F32", 4, DType::Float32},
-    {"F16", 2, DType::Float32, decode<uint16_t, from_float16>},
-    {"BF16", 2, DType::Float32, decode<uint16_t, from_bfloat16>},
-    {"F8_E4M3", 1, DType::Float32, decode<uint8_t, from_float8_e4m3>},
-    {"F8_E5M2", 1, DType::Float32, decode<uint8_t, from_float8_e5m2>},
-    {"I64", 8, DType::Int64},
-    {"U64", 8, DType::Int64, decode<uint64_t, to_int64<uint64_t>>},
-    {"I32", 4, DType::Int64, decode<int32_t, to_int64<int32_t>>},
-    {"U32", 4, DType::Int64, decode<uint32_t, to_int64<uint32_t>>},
-    {"I16", 2, DType::Int64, decode<int16_t, to_int64<int16_t>>},
-    {"U16", 2, DType::Int64, decode<uint16_t, to_int64<uint16_t>>},
-    {"I8", 1, DType::Int8},
-    {"U8", 1, DType::UInt8},
-    {"BOOL", 1, DType::Bool, decode<uint8_t, to_bool>},
-}};
 
 struct Entry {
   std::string name;
@@ -89,10 +40,9 @@ void refuse_lookalikes(std::string_view start) {
   require(!start.starts_with("version https://git-lfs"),
           "it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
   const bool is_pickle = start.size() >= 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
-  require(!start.starts_with("PK\3\4") && !is_pickle,
-          "it is a {} such as PyTorch's torch.save writes; convert it with "
-          "safetensors.torch.save_file(torch.load(path), new_path)",
-          is_pickle ? "pickle" : "zip archive");
+  require(!is_pickle,
+          "it is a pickle such as PyTorch's torch.save wrote before version 1.6; convert it with "
+          "torch.save(torch.load(path), new_path)");
   require(!start.starts_with("\x1f\x8b"), "it is compressed with gzip; unpack it first");
   require(!start.starts_with("<"), "it is a web page, not a safetensors file; download the raw file");
 }
@@ -124,12 +74,11 @@ Shape parse_sizes(const std::string& name, const json& entry, const char* field)
 Entry parse_entry(const std::string& name, const json& entry) {
   require(entry.contains("dtype") && entry["dtype"].is_string(), "\"{}\" has no dtype", name);
   const auto dtype = entry["dtype"].get<std::string>();
-  const auto* encoding = std::ranges::find(kEncodings, dtype, &Encoding::name);
+  const Encoding* encoding = Encoding::named(dtype);
   const Shape shape = parse_sizes(name, entry, "shape");
   check_shape('"' + name + '"', shape);
   const Shape offsets = parse_sizes(name, entry, "data_offsets");
-  if (encoding == kEncodings.end()) {
-    encoding = nullptr;
+  if (encoding == nullptr) {
     require(offsets.size() == 2 && offsets[0] <= offsets[1],
             "the data_offsets of \"{}\" must be a start and an end, but are {}", name, offsets);
   } else {
@@ -202,21 +151,6 @@ Header read_header(const InputFile& file, const std::string& path, Purpose purpo
 
 size_t bytes_of(const Array& array) { return static_cast<size_t>(array.numel()) * size_of(array.dtype); }
 
-void read_values(const InputFile& file, uint64_t offset, const Encoding& encoding, const Array& array) {
-  std::byte* values = array.write_bytes();
-  if (encoding.decode == nullptr) {
-    file.read(offset, values, bytes_of(array));
-    return;
-  }
-  constexpr int64_t kPiece = int64_t{1} << 19;
-  const Buffer stored(std::min(kPiece, array.numel()) * encoding.bytes);
-  for (int64_t first = 0; first < array.numel(); first += kPiece) {
-    const int64_t count = std::min(kPiece, array.numel() - first);
-    file.read(offset + (first * encoding.bytes), stored.data(), count * encoding.bytes);
-    encoding.decode(stored, count, values + (first * size_of(array.dtype)));
-  }
-}
-
 void read_tensors(const InputFile& file, const std::string& path, FunctionRef<bool(const std::string&)> is_wanted,
                   const TransientArrays& memory, Arrays& arrays) {
   const Header header = read_header(file, path, Purpose::Tensors);
@@ -224,7 +158,9 @@ void read_tensors(const InputFile& file, const std::string& path, FunctionRef<bo
     if (!is_wanted(entry.name)) continue;
     const Array& array = arrays[entry.name] = memory.make(entry.shape, entry.encoding->dtype);
     try {
-      read_values(file, header.data_start + entry.begin, *entry.encoding, array);
+      uint64_t offset = header.data_start + entry.begin;
+      entry.encoding->read_values(
+          array, [&](void* to, size_t bytes) { file.read(std::exchange(offset, offset + bytes), to, bytes); });
     } catch (const Error& error) {
       fail("cannot load \"{}\" from {}: {}", entry.name, path, error.what());
     }
@@ -295,7 +231,7 @@ void write(const Arrays& arrays, const std::string& path, const Metadata& metada
   for (const auto& [name, array] : ordered) {
     require(name != kMetadataKey, "cannot save {}: the format reserves the name \"{}\"", path, name);
     require(array.defined(), "cannot save {}: the tensor \"{}\" is undefined", path, name);
-    header[name] = {{"dtype", std::ranges::find(kEncodings, array.dtype, &Encoding::dtype)->name},
+    header[name] = {{"dtype", Encoding::of(array.dtype).name},
                     {"shape", std::vector(array.shape.begin(), array.shape.end())},
                     {"data_offsets", {offset, offset + bytes_of(array)}}};
     offset += bytes_of(array);

@@ -1,6 +1,7 @@
 #include "inspection.h"
 
 #include <cxxabi.h>
+#include <kiln/nn/exported.h>
 
 #include <cctype>
 #include <cstdlib>
@@ -14,6 +15,7 @@ thread_local CallObserver* observer = nullptr;
 }  // namespace
 
 std::string type_name(const Module& module) {
+  if (const auto* part = dynamic_cast<const ExportedPart*>(&module)) return part->python_type();
   const char* mangled = typeid(module).name();
   const std::unique_ptr<char, void (*)(void*)> full(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr), std::free);
   std::string name = full ? full.get() : mangled;

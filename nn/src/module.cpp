@@ -122,7 +122,7 @@ Tensor Module::forward(Tensor /*input*/) {
   fail("{}: it was called with one tensor, but does not override `Tensor forward(Tensor)`", type_name(*this));
 }
 
-Module::CallScope::CallScope(const Module& module, std::initializer_list<const Tensor*> inputs) {
+Module::CallScope::CallScope(const Module& module, std::span<const Tensor* const> inputs) {
   if (!module.shape_limit_ || cache::ShapeTag::current() != nullptr) return;
   std::vector<int64_t> key;
   for (const Tensor* input : inputs) {

@@ -1,5 +1,6 @@
 # Every rank runs the whole of distributed_test. Without a launcher it is a job of one rank.
 kiln_test_program(distributed_test SOURCES ranks_test.cpp sampler_test.cpp USES GTest::gmock GTest::gtest_main)
+set_property(SOURCE ranks_test.cpp PROPERTY COMPILE_DEFINITIONS KILN_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
 kiln_test(distributed.one_rank COMMAND distributed_test)
 if(NOT KILN_MPI)
   return()

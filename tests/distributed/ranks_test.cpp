@@ -114,6 +114,19 @@ TEST(DataParallel, TrainsAsOneProcessDoesWhateverTheLastBatch) {
   }
 }
 
+TEST(DataParallel, SynchronizesAnExportedModel) {
+  auto twin = nn::load_exported(KILN_TESTS_DIR "/nn/exported/net.pt2");
+  twin.eval();
+  twin.get_submodule("body").train();
+  auto model = nn::clone(twin);
+  const DataParallel parallel(model, {.sync_batch_norm = true});
+  const Tensor images = sin(arange(6.0 * 3 * 6 * 6).square()).view({6, 3, 6, 6});
+  twin(images).square().mean().backward();
+  model(shard(images)).square().mean().backward();
+  expect_same_state(model, twin);
+  expect_close(model.parameters()[0].grad(), twin.parameters()[0].grad(), "the first gradient");
+}
+
 TEST(DataParallel, AccumulatesWithoutCommunication) {
   const data::TensorDataset data = samples(12);
   nn::Sequential twin = network(0, false);

@@ -3,6 +3,7 @@
 #include <kiln/data/formats.h>
 #include <kiln/error.h>
 #include <kiln/image.h>
+#include <kiln/nn/exported.h>
 #include <kiln/ops.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,10 +14,12 @@
 
 #include "../train/image_files.h"
 #include "../train/zip_files.h"
+#include "archive.h"
 #include "file.h"
 #include "idx_files.h"
 #include "safetensors.h"
 #include "shard_index.h"
+#include "torch/saved_file.h"
 
 namespace {
 
@@ -30,6 +33,38 @@ void read_pictures(const std::string& path) {
   for (const ImageMode mode : {ImageMode::Unchanged, ImageMode::Gray, ImageMode::RGBA, ImageMode::Raw}) {
     read_image(path, {.mode = mode, .apply_exif_orientation = true, .max_pixels = 1 << 16}).contiguous();
   }
+}
+
+/// The members of one of the tests' archives.
+std::vector<ZipMember> members_of(const std::string& name) {
+  const ZipReader archive(std::getenv("TORCH_FILES") + ("/" + name));
+  std::vector<ZipMember> members;
+  for (const ZipReader::Member& member : archive.members()) {
+    std::string& contents = members.emplace_back(member.name, std::string(member.size, '\0')).contents;
+    archive.open(member).read(contents.data(), contents.size());
+  }
+  return members;
+}
+
+/// An archive's checksums would refuse nearly every change. So the input becomes one member of a sound archive.
+void put_in_archive(const std::string& path, std::vector<ZipMember> members, const std::string& ending) {
+  const InputFile file(path);
+  for (ZipMember& member : members) {
+    if (member.name.ends_with(ending)) member.contents = file.read(0, file.size());
+  }
+  std::ofstream(path, std::ios::binary) << zip64_file(members);
+}
+
+void read_pickle(const std::string& path) {
+  static const auto members = members_of("checkpoint.pt");
+  put_in_archive(path, members, "data.pkl");
+  torch::read_tensors(path);
+}
+
+void read_graph(const std::string& path) {
+  static const auto members = members_of("pairs.pt2");
+  put_in_archive(path, members, "model.json");
+  nn::load_exported(path);
 }
 
 const std::map<std::string, void (*)(const std::string&)> kParsers{
@@ -50,7 +85,9 @@ const std::map<std::string, void (*)(const std::string&)> kParsers{
      [](const std::string& path) {
        (std::ifstream(path, std::ios::ate).tellg() % 2 == 0 ? data::read_cifar100 : data::read_cifar10)(path, kSmall);
      }},
-    {"image", read_pictures}};
+    {"image", read_pictures},
+    {"pt", read_pickle},
+    {"pt2", read_graph}};
 
 void write_seeds() {
   const std::string exif = "\xff\xe1\0\x1c"s + "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0"s;
@@ -73,6 +110,12 @@ void write_seeds() {
     const std::string name = "seed" + std::to_string(i);
     std::ofstream(name, std::ios::binary) << files[i];
     write_gzipped(name + ".gz", files[i]);
+  }
+  for (const std::string name : {"checkpoint.pt", "protocol4.pt", "pairs.pt2", "branches.pt2"}) {
+    for (const ZipMember& member : members_of(name)) {
+      if (member.name.ends_with(".pkl") || member.name.ends_with("model.json"))
+        std::ofstream("seed." + name, std::ios::binary) << member.contents;
+    }
   }
   data::write_npz({{"a", ones({2})}, {"b", arange(3)}}, "seed.npz", {.compressed = true});
   safetensors::write({{"a", Array::empty({2, 0})}, {"b", Array::empty({2}, DType::Int64)}}, "seed", {{"key", "value"}});

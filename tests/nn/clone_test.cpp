@@ -255,7 +255,7 @@ TEST(AveragedModel, LeavesConstantBuffersAsTheyAre) {
 }
 
 TEST(Clone, KeepsABufferThatIsNotSaved) {
-  nn::Sequential model{nn::Sequential{nn::ReLU()}};
+  nn::Sequential model{nn::Sequential{nn::ReLU()}, nn::ReLU()};
   model.get_submodule("0.0").add_buffer("table", ones({2}), {.persistent = false});
   const nn::Sequential copy = nn::clone(model);
   EXPECT_THAT(copy.named_buffers(), testing::ElementsAre(testing::Key("0.0.table")));

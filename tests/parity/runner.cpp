@@ -1,6 +1,8 @@
 #include "runner.h"
 
 #include <kiln/autograd.h>
+#include <kiln/nn/clone.h>
+#include <kiln/nn/exported.h>
 #include <kiln/ops.h>
 
 #include <cmath>
@@ -97,9 +99,70 @@ void check_second(const Operator& op, const json& attributes, const StateDict& i
   }
 }
 
+/// The gradients of `total` for each leaf that has one under `prefix`, and half the sum of the squares of them all.
+Tensor check_gradients(const Tensor& total, const StateDict& leaves, const StateDict& expected,
+                       const std::string& prefix, bool has_graph) {
+  std::vector<Tensor> all;
+  for (const auto& [name, leaf] : leaves) all.push_back(leaf);
+  auto found =
+      total.requires_grad()
+          ? autograd::grad({total}, all, {.retain_graph = true, .allow_unused = true, .create_graph = has_graph})
+          : std::vector<Tensor>(all.size());
+  Tensor squares = zeros({});
+  for (size_t i = 0; const auto& [name, leaf] : leaves) {
+    const Tensor gradient = found[i].defined() ? found[i] : zeros_like(leaf);
+    if (expected.contains(name))
+      compare(prefix + name + (has_graph ? " with a graph" : ""), gradient, expected.at(name));
+    squares = squares + sum(square(gradient)) / 2;
+    ++i;
+  }
+  for (const auto& [name, gradient] : expected) require(leaves.contains(name), "unknown tensor {}{}", prefix, name);
+  return squares;
+}
+
+void run_program(const fs::path& program, const std::string& path) {
+  nn::ExportedModule model = nn::load_exported(program);
+  StateDict rest = load(path);
+  const StateDict first = extract(rest, "grad.");
+  const StateDict second = extract(rest, "second.");
+  const StateDict updated = extract(rest, "after.");
+  StateDict leaves;
+  std::vector<Tensor> inputs;
+  while (auto input = rest.extract(fmt::format("input.{}", inputs.size()))) {
+    inputs.push_back(input.mapped());
+    if (is_floating_point(inputs.back().dtype())) leaves[input.key()] = inputs.back().requires_grad_();
+  }
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    if (parameter.requires_grad()) leaves["state." + name] = parameter;
+  }
+  nn::ExportedModule twin = nn::clone(model);
+  twin.requires_grad_(false);
+  std::vector<Tensor> copies(inputs.size());
+  std::ranges::transform(inputs, copies.begin(), [](const Tensor& input) { return input.detach().clone(); });
+  const std::vector<Tensor> without_graph = twin.call(std::move(copies));
+  const std::vector<Tensor> outputs = model.call(inputs);
+  Tensor total = zeros({});
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto expected = rest.extract(fmt::format("output.{}", i))) {
+      compare(expected.key(), outputs[i], expected.mapped());
+      compare(expected.key() + " without a graph", without_graph[i], expected.mapped());
+    }
+    if (const auto upstream = rest.extract(fmt::format("grad_output.{}", i)))
+      total = total + sum(outputs[i] * upstream.mapped());
+  }
+  if (!rest.empty()) fail("unknown tensor {}", rest.begin()->first);
+  const StateDict state = model.state_dict();
+  for (const auto& [name, expected] : updated) compare("after." + name, state.at(name), expected);
+  if (!first.empty()) check_gradients(total, leaves, first, "grad.", false);
+  if (!second.empty())
+    check_gradients(check_gradients(total, leaves, first, "grad.", true), leaves, second, "second.", false);
+}
+
 }  // namespace
 
 void run_case(const std::string& path) {
+  if (const auto program = fs::path(path).replace_extension(".pt2"); fs::exists(program))
+    return run_program(program, path);
   Metadata metadata = load_metadata(path);
   require(metadata.contains("op"), "the metadata names no op");
   const auto row = operators().find(metadata["op"]);

@@ -36,7 +36,7 @@ void write_case(const std::string& path, const std::string& op, const std::strin
 TEST(ParityRunner, EveryOperatorHasACommittedCase) {
   std::set<std::string> covered;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(KILN_CASES_DIR)) {
-    if (entry.is_regular_file()) covered.insert(load_metadata(entry.path()).at("op"));
+    if (entry.path().extension() == ".safetensors") covered.insert(load_metadata(entry.path())["op"]);
   }
   for (const auto& [name, call] : operators()) EXPECT_TRUE(covered.contains(name)) << name;
 }

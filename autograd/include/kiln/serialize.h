@@ -19,8 +19,11 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
 ///
 /// A damaged file throws before any tensor is allocated, with the path and the cause. So does a header of more than
 /// 100,000,000 bytes or 3 levels of nesting, or a tensor of more than 8 dimensions.
+///
+/// It also reads the tensors in a file from `torch.save`, whose nested names it joins with dots. It runs no code.
 StateDict load(const std::string& path);
-/// Reads and checks only the header, whatever the types of the tensors. Of an index, it gives the "metadata".
+/// Reads and checks only the header, whatever the types of the tensors. Of an index, it gives the "metadata",
+/// and of a file from `torch.save` the numbers and strings.
 Metadata load_metadata(const std::string& path);
 
 }  // namespace kiln

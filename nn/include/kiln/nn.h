@@ -10,6 +10,7 @@
 #include <kiln/nn/convolution.h>
 #include <kiln/nn/dropout.h>
 #include <kiln/nn/embedding.h>
+#include <kiln/nn/exported.h>
 #include <kiln/nn/init.h>
 #include <kiln/nn/linear.h>
 #include <kiln/nn/loss.h>

@@ -1,4 +1,5 @@
 #include <kiln/distributed.h>
+#include <kiln/nn/exported.h>
 #include <kiln/nn/normalization.h>
 
 #include <algorithm>
@@ -38,6 +39,7 @@ std::string listing(const nn::Module& model, bool with_buffers) {
 
 void synchronize_batch_norms(nn::Module& model, SumOverRanks sum) {
   for (nn::Module* module : model.modules()) {
+    if (auto* part = dynamic_cast<nn::ExportedPart*>(module)) part->synchronize(sum);
     if (auto* norm = dynamic_cast<nn::BatchNorm1d*>(module)) norm->synchronize(sum);
     if (auto* norm = dynamic_cast<nn::BatchNorm2d*>(module)) norm->synchronize(sum);
     if (auto* norm = dynamic_cast<nn::BatchNorm3d*>(module)) norm->synchronize(sum);

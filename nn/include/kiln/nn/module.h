@@ -184,7 +184,9 @@ class Module {
   /// `const CallScope scope(*this, {&query, &key});`.
   class CallScope {
    public:
-    CallScope(const Module& module, std::initializer_list<const Tensor*> inputs);
+    CallScope(const Module& module, std::initializer_list<const Tensor*> inputs)
+        : CallScope(module, std::span(inputs)) {}
+    CallScope(const Module& module, std::span<const Tensor* const> inputs);
 
    private:
     std::optional<cache::ShapeScope> scope_;

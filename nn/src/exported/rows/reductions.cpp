@@ -1,0 +1,224 @@
+// Reductions, sorting, products and matrices.
+
+#include <algorithm>
+
+#include "exported/table.h"
+#include "shapes.h"
+
+namespace kiln::nn::exported {
+namespace {
+
+Tensor as(X x, Type dtype) { return x.to(dtype.value_or(x.dtype())); }
+
+/// Kiln multiplies floating-point matrices only.
+Tensor real(X x) { return is_floating_point(x.dtype()) ? x : x.to(DType::Float64); }
+
+/// No dimensions at all is not the same as None.
+template <Tensor (*Reduce)(X, Dims, const ReduceOptions&)>
+Tensor truths(X x, const std::optional<IntOrList>& dim, bool keepdim) {
+  return dim && dim->empty() ? x != 0 : Reduce(x, dim.value_or(IntOrList()), {keepdim});
+}
+
+template <Tensor (*Reduce)(X, Dims, const ReduceOptions&)>
+Tensor reduced(X x, Dims dim, bool keepdim, Type dtype) {
+  return Reduce(x, dim, {keepdim, dtype});
+}
+
+template <Tensor (*Find)(X, MaybeInt, const ReduceOptions&)>
+Tensor found(X x, MaybeInt dim, bool keepdim) {
+  return Find(x, dim, {keepdim});
+}
+
+template <Tensor (*Spread)(X, Dims, const VarOptions&)>
+Tensor spread(X x, Dims dim, double correction, bool keepdim) {
+  return Spread(x, dim, {correction, keepdim});
+}
+
+template <Tensor (*Spread)(X, Dims, const VarOptions&)>
+Tensors spread_and_mean(X x, Dims dim, double correction, bool keepdim) {
+  return {Spread(x, dim, {correction, keepdim}), mean(x, dim, {keepdim})};
+}
+
+Tensor vector_norm(X x, double ord, Dims dim, bool keepdim, Type dtype) { return norm(x, ord, dim, {keepdim, dtype}); }
+
+/// Of a matrix, only the Frobenius norm, which is the default.
+Tensor any_norm(X x, const Value& ord, Dims dim, bool keepdim, Type dtype) {
+  const auto* name = std::get_if<std::string>(&ord);
+  const bool is_euclidean = ord.index() == 0 || (name != nullptr && *name == "fro");
+  require(is_euclidean || (dim.empty() ? x.dim() : dim.size()) == 1, "of the norms of a matrix, Kiln has only \"fro\"");
+  return norm(x, is_euclidean ? 2 : convert<double>(Value(ord)), dim, {keepdim, dtype});
+}
+
+Tensor safe_softmax(X x, int64_t dim, Type dtype) {
+  const Tensor is_empty = all(x == -INFINITY, dim, {.keepdim = true});
+  return masked_fill(softmax(masked_fill(as(x, dtype), is_empty, 0), dim), is_empty, 0);
+}
+
+ValuesAndIndices kth_value(X x, int64_t k, int64_t dim, bool keepdim) {
+  const auto [values, indices] = topk(x, k, {.dim = dim, .largest = false});
+  const auto last = [&](X all) { return x.dim() == 0 ? all : keepdim ? all.slice(dim, -1) : all.select(dim, -1); };
+  return {last(values), last(indices)};
+}
+
+Tensors distinct(X x, bool has_inverse, bool has_counts, MaybeInt dim) {
+  const auto [values, inverse, counts] = unique(x, {true, has_inverse, has_counts, dim});
+  return {values, inverse, counts};
+}
+
+Tensor contract(X a, X b, const Shape& of_a, const Shape& of_b) {
+  require(of_a.size() == of_b.size(), "both lists of dimensions must be equally long");
+  std::string left = std::string("abcdefgh").substr(0, a.dim());
+  std::string right = std::string("ABCDEFGH").substr(0, b.dim());
+  for (int64_t i = 0; i < of_a.size(); ++i)
+    right[wrap_axis("tensordot", of_b[i], b.dim())] = left[wrap_axis("tensordot", of_a[i], a.dim())];
+  std::string kept = left + right;
+  std::erase_if(kept, [&](char label) {
+    return left.find(label) != std::string::npos && right.find(label) != std::string::npos;
+  });
+  return einsum(left + ',' + right + "->" + kept, {real(a), real(b)});
+}
+
+Tensor distances(X a, X b, double p, int64_t mode) {
+  constexpr std::array kModes{"use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist",
+                              "donot_use_mm_for_euclid_dist"};
+  return cdist(a, b, {p, kModes[std::clamp<int64_t>(mode, 0, 2)]});
+}
+
+Tensor cross_product(X a, X b, MaybeInt dim) {
+  const Shape shape = a.shape();
+  return linalg::cross(a, b, dim.value_or(std::ranges::find(shape, 3) - shape.begin()));
+}
+
+Tensors signed_logarithm(X a) {
+  const auto [sign, logarithm] = linalg::slogdet(a);
+  return {sign, logarithm};
+}
+
+/// A fault throws, so the `info` beside the result is all zeros.
+Tensors with_info(X result, X a) { return {result, zeros(a.shape().slice(0, a.dim() - 2), {DType::Int64})}; }
+
+}  // namespace
+
+std::vector<Row> reduction_rows() {
+  constexpr std::string_view kReduce = "self dim= keepdim=false dtype=";
+  constexpr std::string_view kSpread = "self dim= correction|unbiased=1 keepdim=false";
+  constexpr std::string_view kAddProduct = "self mat1|batch1|mat|vec1 mat2|batch2|vec|vec2 beta=1 alpha=1";
+  return {
+      {"sum", kReduce, reduced<sum>},
+      {"mean", kReduce, reduced<mean>},
+      {"prod", kReduce, reduced<prod>},
+      {"amax max", "self dim== keepdim==false", [](X x) { return amax(x); }},
+      {"amin min", "self dim== keepdim==false", [](X x) { return amin(x); }},
+      {"amax", kReduce, reduced<amax>},
+      {"amin", kReduce, reduced<amin>},
+      {"logsumexp special_logsumexp", kReduce, reduced<logsumexp>},
+      {"count_nonzero", kReduce, reduced<count_nonzero>},
+      {"nansum", kReduce,
+       [](X x, Dims dim, bool keepdim, Type dtype) { return sum(masked_fill(x, isnan(x), 0), dim, {keepdim, dtype}); }},
+      {"aminmax", "self dim= keepdim=false",
+       [](X x, Dims dim, bool keepdim) { return Tensors{amin(x, dim, {keepdim}), amax(x, dim, {keepdim})}; }},
+      {"any", "self dim= keepdim=false", truths<any>},
+      {"all", "self dim= keepdim=false", truths<all>},
+      {"argmax", "self dim= keepdim=false", found<argmax>},
+      {"argmin", "self dim= keepdim=false", found<argmin>},
+      {"max", "self dim keepdim=false", [](X x, int64_t dim, bool keepdim) { return max(x, dim, {keepdim}); }},
+      {"min", "self dim keepdim=false", [](X x, int64_t dim, bool keepdim) { return min(x, dim, {keepdim}); }},
+      {"median", "self", [](X x) { return median(x); }},
+      {"median", "self dim keepdim=false", [](X x, int64_t dim, bool keepdim) { return median(x, dim, {keepdim}); }},
+      {"var", kSpread, spread<var>},
+      {"std", kSpread, spread<kiln::std>},
+      {"var_mean", kSpread, spread_and_mean<var>},
+      {"std_mean", kSpread, spread_and_mean<kiln::std>},
+      {"norm linalg_vector_norm frobenius_norm", "self p|ord=2 dim= keepdim=false dtype=", vector_norm},
+      {"linalg_norm", "self ord= dim= keepdim=false dtype=", any_norm},
+      {"cumsum", "self dim dtype=", [](X x, int64_t dim, Type dtype) { return cumsum(x, dim, {dtype}); }},
+      {"cumprod", "self dim dtype=", [](X x, int64_t dim, Type dtype) { return cumprod(x, dim, {dtype}); }},
+      {"diff", "self n=1 dim=-1 prepend= append=",
+       [](X x, int64_t n, int64_t dim, X before, X after) { return diff(x, {n, dim, before, after}); }},
+      {"trace", "self", [](X x) { return sum(x.diagonal()); }},
+      {"softmax _softmax special_softmax", "self dim dtype== ~half_to_float", softmax},
+      {"softmax special_softmax", "self dim dtype",
+       [](Tensor x, int64_t dim, DType dtype) { return softmax(std::exchange(x, Tensor()).to(dtype), dim); }},
+      {"log_softmax _log_softmax special_log_softmax", "self dim dtype= ~half_to_float",
+       [](X x, int64_t dim, Type dtype) { return log_softmax(as(x, dtype), dim); }},
+      {"_safe_softmax", "self dim dtype=", safe_softmax},
+
+      {"sort", "self dim=-1 descending=false ~stable",
+       [](X x, int64_t dim, bool down) { return sort(x, {dim, down}); }},
+      {"argsort", "self dim=-1 descending=false ~stable",
+       [](X x, int64_t dim, bool down) { return argsort(x, {dim, down}); }},
+      {"topk", "self k dim=-1 largest=true ~sorted",
+       [](X x, int64_t k, int64_t dim, bool largest) { return topk(x, k, {dim, largest}); }},
+      {"kthvalue", "self k dim=-1 keepdim=false", kth_value},
+      {"searchsorted", "sorted_sequence self right=false side= sorter= ~out_int32",
+       [](X sorted, Operand x, bool right, Text side, X sorter) {
+         return searchsorted(sorted, std::move(x), {right, side, sorter});
+       }},
+      {"bucketize", "self boundaries right=false ~out_int32",
+       [](Operand x, X bounds, bool right) { return bucketize(std::move(x), bounds, {right}); }},
+      {"bincount", "self weights= minlength=0",
+       [](X x, X weights, int64_t least) { return bincount(x, {weights, least}); }},
+      {"_unique _unique2 unique_dim", "self return_inverse=false return_counts=false dim= ~sorted", distinct},
+
+      {"matmul linalg_matmul mm bmm mv dot vdot", "self other|mat2|vec|tensor",
+       [](X a, X b) { return matmul(real(a), real(b)); }},
+      {"outer ger", "self vec2", outer},
+      {"inner", "self other",
+       [](X a, X b) { return a.dim() == 0 || b.dim() == 0 ? a * b : contract(a, b, {-1}, {-1}); }},
+      {"tensordot", "self other dims_self dims_other", contract},
+      {"linalg_vecdot", "x y dim=-1", [](X a, X b, int64_t dim) { return sum(a * b, dim); }},
+      {"addmm", kAddProduct,
+       [](X x, X a, X b, double beta, double alpha) {
+         // A linear layer adds its bias as it writes.
+         const bool is_layer =
+             beta == 1 && alpha == 1 && b.dim() == 2 && x.shape() == Shape{b.size(1)} && b.t().is_contiguous();
+         return is_layer ? linear(real(a), real(b).t(), real(x)) : addmm(real(x), real(a), real(b), {beta, alpha});
+       }},
+      {"baddbmm", kAddProduct,
+       [](X x, X a, X b, double beta, double alpha) { return baddbmm(real(x), real(a), real(b), {beta, alpha}); }},
+      {"addmv", kAddProduct,
+       [](X x, X a, X b, double beta, double alpha) {
+         return addmm(real(x).unsqueeze(-1), real(a), real(b).unsqueeze(1), {beta, alpha}).squeeze(1);
+       }},
+      {"addr", kAddProduct,
+       [](X x, X a, X b, double beta, double alpha) {
+         return addmm(real(x), real(a).unsqueeze(1), real(b).unsqueeze(0), {beta, alpha});
+       }},
+      {"einsum", "equation tensors ~path",
+       [](Text equation, Tensors operands) {
+         std::ranges::transform(operands, operands.begin(), real);
+         return einsum(equation, operands);
+       }},
+      {"bilinear", "input1 input2 weight bias=",
+       [](X a, X b, X weight, X bias) {
+         const Tensor y = einsum("...i,oij,...j->...o", {a, weight, b});
+         return bias.defined() ? y + bias : y;
+       }},
+      {"cdist _cdist_forward", "x1 x2 p=2 compute_mode=0", distances},
+      {"pairwise_distance", "x1 x2 p=2 eps=1e-6 keepdim=false",
+       [](X a, X b, double p, double eps, bool keepdim) { return norm(a - b + eps, p, -1, {keepdim}); }},
+      {"dist", "self other p=2", [](X a, X b, double p) { return norm(a - b, p); }},
+      {"cosine_similarity", "x1 x2 dim=1 eps=1e-8",
+       [](X a, X b, int64_t dim, double eps) { return cosine_similarity(a, b, {dim, eps}); }},
+      {"cross", "self other dim=", cross_product},
+      {"linalg_cross", "self other dim=-1", cross_product},
+      {"linalg_solve", "A B left=true", [](X a, X b, bool left) { return linalg::solve(a, b, {left}); }},
+      {"linalg_solve_ex", "A B left=true ~check_errors",
+       [](X a, X b, bool left) { return with_info(linalg::solve(a, b, {left}), a); }},
+      {"linalg_inv inverse", "A|self", linalg::inv},
+      {"linalg_inv_ex", "A ~check_errors", [](X a) { return with_info(linalg::inv(a), a); }},
+      {"linalg_solve_triangular", "self B upper left=true unitriangular=false",
+       [](X a, X b, bool upper, bool left, bool unit) { return linalg::solve_triangular(a, b, {upper, left, unit}); }},
+      {"linalg_cholesky", "self upper=false", [](X a, bool upper) { return linalg::cholesky(a, {upper}); }},
+      {"linalg_cholesky_ex", "self upper=false ~check_errors",
+       [](X a, bool upper) { return with_info(linalg::cholesky(a, {upper}), a); }},
+      {"linalg_slogdet slogdet", "A|self", signed_logarithm},
+      {"logdet", "self",
+       [](X a) {
+         const Tensors parts = signed_logarithm(a);
+         return parts[1] + where(parts[0] < 0, NAN, 0);
+       }},
+  };
+}
+
+}  // namespace kiln::nn::exported
