@@ -121,6 +121,43 @@ def others(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
             F.local_response_norm(x[None], 2), F.softmin(x, 1), F.tanhshrink(x), F.gumbel_softmax(x) * 0)
 
 
+def formulas(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+    x, y = x[:4], y[:4]
+    signs = y.detach().sign()
+    factor = torch.linalg.cholesky(x @ x.t() + torch.eye(4))
+    return (torch.fmax(x, y), torch.fmin(x, y), x.signbit(), x.copysign(y), x.float_power(2).to(x.dtype), x.nanmean(1),
+            x.msort(), x[:2].diagflat(1), torch.kron(x, y[0]), torch.block_diag(x, y[0], y), x.sum_to_size(1, 5),
+            torch.cartesian_prod(x[0], y[1]), torch.linalg.multi_dot([x[0], y.t(), x]), torch.cholesky_solve(y, factor),
+            x.logcumsumexp(1), x.renorm(2, 0, 2.0), x.detach().histc(4, -1, 1), x.detach().histc(3), torch.special.ndtr(x),
+            torch.addbmm(x[:, :4], torch.stack([x, y]), torch.stack([y, x]).mT, beta=2), torch.dstack([x, y]),
+            torch.column_stack([x, y[:, 0]]), *x.hsplit([1, 3]), *x.vsplit(2), *torch.atleast_2d(x[0], y),
+            torch.linalg.norm(x, 1), torch.linalg.matrix_norm(x), torch.linalg.matrix_norm(x, -torch.inf, keepdim=True),
+            F.linear(x, y[0]), F.linear(x, y, y[:, :4]), F.hinge_embedding_loss(x, signs), F.soft_margin_loss(x, signs),
+            F.poisson_nll_loss(x, y.exp(), full=True), F.poisson_nll_loss(x.exp(), y, False, reduction="sum"),
+            x.sinc(), x[:, :4].det())
+
+
+def first_order(x: Tensor) -> tuple[Tensor, ...]:
+    """PyTorch has no second derivatives of these."""
+    labels = x.argmin(1)
+    return F.multi_margin_loss(x, labels), F.multi_margin_loss(x, labels, 2, 0.5, x[0].detach(), reduction="none"), F.pdist(x, 3)
+
+
+def edges(x: Tensor) -> tuple[Tensor, ...]:
+    """Narrow types under writes, integers, tails, and a dropout that returns its argument."""
+    fixed = x.detach()
+    whole, half, wrapped = (fixed * 9).long(), torch.zeros_like(x, dtype=torch.bfloat16), (fixed * 99).int()
+    half.copy_(fixed)
+    half[0] += 0.01
+    wrapped[0] *= 2**29
+    doubled = x * 2
+    with torch.no_grad():
+        same = F.dropout(doubled, 0.1, False)
+    return (half.float(), wrapped.long(), whole >> 63, whole << 62, whole.to(torch.int8) >> 7, whole.to(torch.uint8) >> 8,
+            whole.relu(), F.hardtanh(whole), F.max_pool2d(whole[None, :2], 2), (x.abs() + 5).erfc().log(), (fixed / 0).asinh(),
+            same * x, torch.linspace(x.min(), x.max(), 4))
+
+
 def tied() -> nn.Module:
     """With a frozen layer, and an adapter beside it."""
     table, head, frozen = nn.Embedding(9, 4), nn.Linear(4, 9), nn.Linear(4, 4).requires_grad_(False)
@@ -134,6 +171,9 @@ def features() -> Iterator[Program]:
     yield "sizes", Function(sizes), (randn(4, 5),)
     yield "types", Function(types), (randn(4, 5), randint(5, (4, 3), dtype=torch.int32))
     yield "others", Function(others), (randn(4, 5), randn(4, 5))
+    yield "formulas", Function(formulas), (randn(6, 5), randn(6, 5))
+    yield "first_order", Function(first_order), (randn(4, 5),)
+    yield "edges", Function(edges), (randn(4, 5),)
     yield "tied", tied(), (randint(9, (4, 3)),)
     yield "half", nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU()).half(), (randn(4, 3).half(),)
 

@@ -106,6 +106,41 @@ TEST_F(Exported, PassesGradcheck) {
   EXPECT_THAT(model, HasCorrectSecondGradients({x}));
 }
 
+TEST_F(Exported, MakesItsOwnTensorsInFloat64Too) {
+  auto lstm = nn::load_exported(KILN_TESTS_DIR "/parity/cases/programs/lstm.pt2");
+  const Tensor input = randn({2, 6, 5});
+  const Tensor single = lstm.call({input})[0];
+  lstm.to(DType::Float64);
+  const Tensor twice = lstm.call({input.to(DType::Float64)})[0];
+  EXPECT_EQ(twice.dtype(), DType::Float64);
+  EXPECT_TRUE(allclose(twice.to(DType::Float32), single, {.atol = 1e-6}));
+}
+
+TEST_F(Exported, RunsAMixtureOfExperts) {
+  const StateDict wanted = load(file("mixture.safetensors"));
+  const Tensor input = wanted.at("input").clone().requires_grad_();
+  const Tensor output = model_of("mixture")(input);
+  output.select(-1, 0).sum().backward();
+  EXPECT_TRUE(allclose(output, wanted.at("output"), {1e-4, 1e-5}));
+  EXPECT_TRUE(allclose(input.grad(), wanted.at("gradient"), {1e-4, 1e-5}));
+}
+
+TEST_F(Exported, AlphaDropoutKeepsMeanAndVariance) {
+  auto layer = model_of("alpha_dropout");
+  manual_seed(0);
+  const Tensor input = randn({100'000});
+  const Tensor output = layer(input);
+  EXPECT_NEAR(output.mean().item(), 0, 0.02);
+  EXPECT_NEAR(output.var().item(), 1, 0.02);
+  EXPECT_NEAR(((output + 1.0595).abs() < 1e-3).sum().item<int64_t>(), 30'000, 600);
+  layer.eval();
+  EXPECT_TRUE(equal(layer(input), input));
+}
+
+TEST_F(Exported, RefusesAWriteThatWouldNotShow) {
+  EXPECT_THAT([] { model_of("stale"); }, testing::ThrowsMessage<Error>(HasSubstr("memory that aten.meshgrid")));
+}
+
 TEST_F(Exported, FusesAsHandWrittenCodeDoes) {
   model.eval();
   const NoGradGuard no_grad;

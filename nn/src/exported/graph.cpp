@@ -44,7 +44,10 @@ std::vector<std::pair<std::string, bool>> outputs_of(const json& node) {
 
 }  // namespace
 
-GraphReader::GraphReader(Program& program) : program_(program), parts_{{"", 0}} { program_.parts.emplace_back(); }
+GraphReader::GraphReader(Program& program) : program_(program), parts_{{"", 0}} {
+  program_.parts.emplace_back();
+  program_.real_slot = new_number().slot;
+}
 
 size_t GraphReader::part_at(const std::string& path) {
   if (const auto found = parts_.find(path); found != parts_.end()) return found->second;
@@ -99,6 +102,7 @@ Argument GraphReader::argument_of(const json& record, const Names& names) {
   if (kind == "as_sym_floats") return list_of<double>(each(nested));
   const Encoding* encoding = kind == "as_scalar_type" ? encoding_of(value) : nullptr;
   require(encoding != nullptr, "an argument of the kind {:.100}", kind == "as_scalar_type" ? "complex" : kind);
+  if (encoding->dtype == DType::Float32) return {.kind = kKinds<DType>, .slot = program_.real_slot};
   return Argument::of(encoding->dtype);
 }
 

@@ -89,6 +89,14 @@ Tensors ExportedModule::run(Tensors inputs) {
   Frame frame(program.slots);
   for (size_t i = 0; i < state_.size(); ++i) frame[program.state[i].slot] = *state_[i];
   for (size_t i = 0; i < inputs.size(); ++i) frame[program.input_slots[i]] = std::move(inputs[i]);
+  const bool is_double =
+      program.witness != kNoSlot && std::get<Tensor>(frame[program.witness]).dtype() == DType::Float64;
+  const DType real = is_double ? DType::Float64 : DType::Float32;
+  frame[program.real_slot] = real;
+  for (size_t i = 0; is_double && i < state_.size(); ++i) {
+    if (program.state[i].kind == State::Kind::Constant && state_[i]->dtype() == DType::Float32)
+      frame[program.state[i].slot] = state_[i]->to(real);
+  }
 
   for (size_t i = 0; i < program.steps.size(); ++i) {
     const Step& step = program.steps[i];
@@ -98,7 +106,7 @@ Tensors ExportedModule::run(Tensors inputs) {
         if (step.arguments.empty() || !convert<bool>(step.arguments[0].read(frame))) i += step.jump;
       } else if (!step.only_in_training ||
                  (owner.is_training() && !(step.counts_batches && autograd::is_recomputing()))) {
-        run_step(step, {owner.is_training(), owner.sum_over_ranks_}, frame);
+        run_step(step, {owner.is_training(), owner.sum_over_ranks_, real}, frame);
       } else if (step.stand_in != kNoSlot && !step.results.empty() && step.results[0].slot != kNoSlot) {
         frame[step.results[0].slot] = frame[step.stand_in];
       }

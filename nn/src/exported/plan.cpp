@@ -2,6 +2,7 @@
 #include <map>
 
 #include "exported/program.h"
+#include "require.h"
 
 namespace kiln::nn::exported {
 namespace {
@@ -23,6 +24,8 @@ struct Family {
   size_t last_use;         ///< Of the members so far.
   Result* root = nullptr;  ///< Null for an input or state.
   std::optional<size_t> last_write;
+  /// Families that share memory with this one in PyTorch but not here, and the steps that made them.
+  std::vector<std::pair<size_t, const Step*>> twins;
 };
 
 class Planner {
@@ -55,6 +58,10 @@ class Planner {
     int32_t source = step.is_view ? step.arguments[0].slot : kNoSlot;
     if (step.target != kNoSlot) {
       Family& family = family_of(step.target);
+      for (const auto& [twin, maker] : std::exchange(family.twins, {})) {
+        require(families_[twin].last_use <= i, "it writes with {} to memory that {} shares; clone that tensor first",
+                step.name, maker->name);
+      }
       // A write under no_grad keeps the tensor's history, which a new tensor would lack.
       step.writes = family.last_use > i || step.grad_mode == false || step.row->sharing == Sharing::InPlace;
       if (step.writes) {
@@ -73,6 +80,19 @@ class Planner {
       Family& family = family_of(result.slot);
       family.last_use = std::max(family.last_use, last_use_[result.slot].value_or(i));
       if (!last_use_[result.slot]) result.slot = kNoSlot;
+    }
+    if (step.row != nullptr && step.row->sharing == Sharing::EachView) find_twins(step);
+  }
+
+  void find_twins(const Step& step) {
+    for (const Argument& list : step.arguments) {
+      for (size_t i = 0; list.items.size() == step.results.size() && i < list.items.size(); ++i) {
+        const int32_t from = list.items[i].slot;
+        const int32_t to = step.results[i].slot;
+        if (from == kNoSlot || to == kNoSlot) continue;
+        family_of(from).twins.emplace_back(family_[to], &step);
+        family_of(to).twins.emplace_back(family_[from], &step);
+      }
     }
   }
 

@@ -66,6 +66,8 @@ struct Program {
   std::vector<Step> steps;
   std::vector<Argument> outputs;
   size_t slots = 0;
+  int32_t real_slot = kNoSlot;  ///< Holds Context::real, for each argument that said float32.
+  int32_t witness = kNoSlot;    ///< The first parameter, or else input, that was float32. Its type is that one.
 };
 
 /// Also gives the first value of each piece of state. Tied ones are the same tensor.

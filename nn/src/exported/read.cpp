@@ -62,7 +62,11 @@ class Package {
       return;
     }
     const Argument& value = names_[name];
-    if (is_users || kind == "parameter") reader_.widen(Description(graph["tensor_values"][name]).encoding);
+    if (is_users || kind == "parameter") {
+      const Encoding* encoding = Description(graph["tensor_values"][name]).encoding;
+      reader_.widen(encoding);
+      if (program_.witness == kNoSlot && encoding->dtype == DType::Float32) program_.witness = value.slot;
+    }
     if (is_users) return program_.input_slots.push_back(value.slot);
 
     const std::string path = record.at(kind + "_name");

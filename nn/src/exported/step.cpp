@@ -38,17 +38,19 @@ Tensor own_copy(const Tensor& x, const Shape& order) {
 }
 
 /// Gives a tensor the type that PyTorch's had, and checks its shape against that one's.
-Tensor finished(const Step& step, const Result& result, Tensor x) {
+Tensor finished(const Step& step, const Result& result, DType real, Tensor x) {
   require(x.defined(), "Kiln does not give one of the results that the program uses");
   const Shape shape = x.shape();
   require(std::ranges::equal(shape, result.sizes,
                              [](int64_t size, int64_t wanted) { return wanted < 0 || size == wanted; }),
           "the result has shape {}, but {} at export, where -1 is any size", shape, result.sizes);
   if (step.is_view || step.writes) return x;
-  // Module::to may have made the whole model float64.
-  if (const DType dtype = result.encoding->dtype;
-      x.dtype() != dtype && !(dtype == DType::Float32 && x.dtype() == DType::Float64))
-    x = x.to(dtype);
+  const DType dtype = result.encoding->dtype == DType::Float32 ? real : result.encoding->dtype;
+  // Some rows compute on integers in float64.
+  if (x.dtype() == DType::Float64 && !is_floating_point(dtype))
+    require(all(abs(x) < 0x1p53).item<bool>(), "its integers are exact only below 2^53");
+  // A float64 input promotes, as it would in PyTorch.
+  if (x.dtype() != dtype && !(dtype == DType::Float32 && x.dtype() == DType::Float64)) x = x.to(dtype);
   if (result.is_rounded) x = rounded(x, *result.encoding);
   if (!is_grad_enabled() && x.requires_grad()) x = x.detach();
   return result.is_written ? own_copy(x, result.order) : x;
@@ -58,10 +60,14 @@ Value compute(const Step& step, const Context& context, Frame& frame) {
   if (step.target == kNoSlot) return step.row->run(context, step.arguments, frame);
   const DType dtype = convert<Tensor>(Value(frame[step.target])).dtype();
   Tensor result = convert<Tensor>(step.row->run(context, step.arguments, frame));
-  if (step.row->sharing == Sharing::InPlace) return result;
-  if (step.writes) return convert<Tensor>(Value(frame[step.target])).copy_(result);
+  const bool is_done = step.row->sharing == Sharing::InPlace;
   if (result.dtype() != dtype) result = result.to(dtype);
-  return result;
+  if (step.writes && !step.results.empty() && step.results[0].is_rounded) {
+    result = rounded(result, *step.results[0].encoding);
+  } else if (is_done) {
+    return result;
+  }
+  return step.writes ? convert<Tensor>(Value(frame[step.target])).copy_(result) : result;
 }
 
 }  // namespace
@@ -82,11 +88,11 @@ void run_step(const Step& step, const Context& context, Frame& frame) {
     Tensor x;
     if (several == nullptr) x = convert<Tensor>(std::exchange(value, {}));
     if (several != nullptr && i < several->size()) x = std::move((*several)[i]);
-    x = finished(step, result, std::move(x));
+    x = finished(step, result, context.real, std::move(x));
     require(
         !step.must_share || x.numel() == 0 ||
             &storage_of(x) == &storage_of(convert<Tensor>(Value(frame[step.arguments[0].slot]))),
-        "the program writes through this view of an input or a buffer, whose strides allow none; make that contiguous");
+        "the program writes through this as a view, but the strides of its argument allow none; make that contiguous");
     frame[result.slot] = std::move(x);
   }
 }

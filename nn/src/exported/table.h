@@ -9,6 +9,7 @@ namespace kiln::nn::exported {
 struct Context {
   bool training;
   SumOverRanks sum_over_ranks;
+  DType real;  ///< What float32 has become. Module::to can make it float64.
 };
 
 /// How a result relates to the first argument in PyTorch.
@@ -16,6 +17,7 @@ enum class Sharing : uint8_t {
   Fresh,
   View,
   MaybeView,  ///< If the strides and types in the file allow it.
+  EachView,   ///< Each result may be a view of its own item of a list. Writes that would show in both are refused.
   InPlace,    ///< The row writes to that argument itself. Any other row serves its name with an underscore too.
 };
 
@@ -108,6 +110,7 @@ std::vector<Row> reduction_rows();
 std::vector<Row> shape_rows();
 std::vector<Row> index_rows();
 std::vector<Row> layer_rows();
+std::vector<Row> formula_rows();
 
 /// A node's argument. One without a name goes by its position.
 struct NamedArgument {

@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import torch
+import transformers
 from safetensors.torch import save_file
 from torch import nn, randn
 from torch.export import Dim
@@ -97,6 +98,27 @@ def write_loss():
     save_file({"input.0": x, "input.1": y, "losses": torch.stack(losses).detach()}, HERE / "loss.safetensors")
 
 
+def stale(x):
+    line = x * 2
+    grid = torch.meshgrid(line, x, indexing="ij")[0]
+    line += 1
+    return grid
+
+
+def write_others():
+    export("stale", programs.Function(stale), randn(3))
+    export("alpha_dropout", nn.AlphaDropout(0.3), randn(3), sizes=[{0: Dim.AUTO}])
+    # PyTorch runs a mixture's experts only in float32, so this is no parity case.
+    sizes = {"vocab_size": 9, "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.MixtralConfig(num_hidden_layers=1, num_local_experts=4, initializer_range=0.5, **sizes)
+    mixtral, x = transformers.AutoModel.from_config(config), randn(2, 5, 8)
+    model = programs.Function(lambda m, x: m(inputs_embeds=x, use_cache=False)[0], mixtral)
+    export("mixture", model, x)
+    y = model(x.requires_grad_())
+    gradient = torch.autograd.grad(y[..., 0].sum(), x)[0]
+    save_file({"input": x.detach(), "output": y.detach(), "gradient": gradient}, HERE / "mixture.safetensors")
+
+
 def write_saved():
     grid = torch.arange(12.0).view(3, 4)
     layer = nn.Linear(2, 1)
@@ -138,3 +160,4 @@ if __name__ == "__main__":
         write_models()
         write_loss()
         write_saved()
+        write_others()

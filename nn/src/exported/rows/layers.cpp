@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <numbers>
 #include <utility>
 
 #include "exported/table.h"
@@ -19,6 +20,13 @@ T chosen(const array<T, Count>& options, int64_t index) {
   return options[index];
 }
 
+Tensor affine(Tensor x, X weight, X bias) {
+  if (weight.dim() == 2 && (!bias.defined() || bias.shape() == Shape{weight.size(0)}))
+    return linear(std::move(x), weight, bias);
+  const Tensor product = matmul(x, weight.t());
+  return bias.defined() ? product + bias : product;
+}
+
 Tensor convolve(Tensor x, X weight, X bias, Dims stride, const Value& padding, Dims dilation, int64_t groups) {
   const auto* name = std::get_if<std::string>(&padding);
   const Padding amounts = name != nullptr ? Padding(name->c_str()) : Padding(convert<Shape>(Value(padding)));
@@ -33,6 +41,7 @@ Tensor deconvolve(Tensor x, X weight, X bias, Dims stride, Dims padding, Dims ex
 
 template <auto Pool>
 auto largest(Tensor x, Dims kernel, Dims stride, Dims padding, Dims dilation, bool ceil_mode) {
+  if (!is_floating_point(x.dtype())) x = x.to(DType::Float64);
   return Pool(std::move(x), kernel, {stride, padding, dilation, ceil_mode});
 }
 
@@ -88,6 +97,15 @@ Tensor weight_norm(X direction, X length, int64_t dim) {
 Tensor dropped_channels(Context context, Tensor x, double p, bool training) {
   if (!training || !context.training) return x;
   return dropout1d(x.reshape({x.size(0), x.size(1), x.shape().slice(2, x.dim()).numel()}), {p}).view(x.shape());
+}
+
+/// Drops to SELU's lowest value, and then restores the mean and the variance.
+Tensor alpha_dropped(Context context, X x, double p) {
+  if (!context.training) return x;
+  if (p == 1) return x * 0;
+  constexpr double kDepth = 1.7580993408473766;
+  const double scale = 1 / std::sqrt(((kDepth * kDepth * p) + 1) * (1 - p));
+  return (where(rand_like(x) < p, -kDepth, x) + (kDepth * p)) * scale;
 }
 
 Tensor attend(Context context, X query, X key, X value, X mask, double p, bool is_causal, MaybeReal scale,
@@ -158,6 +176,21 @@ Tensor sampled(X x, X grid, int64_t mode, int64_t padding, bool align_corners) {
 }
 
 std::string reduction(int64_t code) { return chosen(array{"none", "mean", "sum"}, code); }
+Tensor reduced(X losses, int64_t code) { return code == 0 ? losses : code == 1 ? mean(losses) : sum(losses); }
+
+Tensor multi_margin(X x, X target, double p, double margin, X weight, int64_t how) {
+  const Tensor index = target.reshape(join(x.shape().slice(0, std::max<int64_t>(x.dim() - 1, 0)), {1}));
+  const Tensor hinges = relu(margin - gather(x, -1, index) + x);
+  const Tensor losses = mean(scatter(p == 1 ? hinges : square(hinges), -1, index, 0), -1);
+  return reduced(weight.defined() ? losses * weight.index_select(0, index.flatten()).view_as(losses) : losses, how);
+}
+
+Tensor poisson(X x, X target, bool is_log, bool is_full, double eps, int64_t how) {
+  const Tensor losses = is_log ? exp(x) - (target * x) : x - (target * log(x + eps));
+  if (!is_full) return reduced(losses, how);
+  const Tensor stirling = (target * log(target)) - target + (log(target * (2 * std::numbers::pi)) / 2);
+  return reduced(losses + masked_fill(stirling, target <= 1, 0), how);
+}
 
 Tensor lengths_of(const Value& lengths) {
   return std::holds_alternative<Ints>(lengths) ? tensor(std::get<Ints>(lengths)) : convert<Tensor>(Value(lengths));
@@ -170,11 +203,12 @@ std::vector<Row> layer_rows() {
   constexpr std::string_view kAverage =
       "self kernel_size stride= padding=0 ceil_mode=false count_include_pad=true divisor_override=";
   constexpr std::string_view kNetwork = "input hx params has_biases num_layers dropout train bidirectional batch_first";
+  constexpr std::string_view kDropouts = "dropout feature_dropout alpha_dropout feature_alpha_dropout";
   constexpr std::string_view kCell = "input hx w_ih w_hh b_ih= b_hh=";
   constexpr std::string_view kResize =
       "self output_size= scale_factors= align_corners=false mode=nearest antialias=false";
   return {
-      {"linear", "input weight bias=", linear},
+      {"linear", "input weight bias=", affine},
       {"conv1d conv2d conv3d convolution",
        "input weight bias= stride=1 padding=0 dilation=1 groups=1 transposed==false ~output_padding", convolve},
       {"conv_transpose1d conv_transpose2d conv_transpose3d convolution",
@@ -224,12 +258,14 @@ std::vector<Row> layer_rows() {
       {"rms_norm _fused_rms_norm", "input normalized_shape weight= eps=",
        [](X x, Dims shape, X weight, MaybeReal eps) { return rms_norm(x, shape, weight, {eps}); }},
       {"_weight_norm _weight_norm_interface", "v g dim=0", weight_norm},
+      {kDropouts, "input ~p train==false", [](Tensor x) { return x; }, Sharing::View},
+      {kDropouts, "input p==0 ~train", [](Tensor x) { return x; }, Sharing::View},
       {"dropout native_dropout", "input p train=true",
        [](Context context, Tensor x, double p, bool training) {
          return dropout(std::move(x), {p, training && context.training});
        }},
       {"feature_dropout", "input p train", dropped_channels},
-      {"alpha_dropout feature_alpha_dropout", "input ~p train==false", [](Tensor x) { return x; }},
+      {"alpha_dropout", "input p ~train", alpha_dropped},
       {"rrelu", "self lower=0.125 upper=0.3333333333333333 training==false",
        [](Tensor x, double low, double high) { return leaky_relu(std::move(x), {(low + high) / 2}); }},
       {"scaled_dot_product_attention", "query key value attn_mask= dropout_p=0 is_causal=false scale= enable_gqa=false",
@@ -300,6 +336,14 @@ std::vector<Row> layer_rows() {
       {"ctc_loss", "log_probs targets input_lengths target_lengths blank=0 reduction=1 zero_infinity=false",
        [](X x, X targets, const Value& steps, const Value& letters, int64_t blank, int64_t how, bool zeroes) {
          return ctc_loss(x, targets, lengths_of(steps), lengths_of(letters), {blank, reduction(how), zeroes});
+       }},
+      {"multi_margin_loss", "self target p=1 margin=1 weight= reduction=1", multi_margin},
+      {"poisson_nll_loss", "input target log_input full eps reduction", poisson},
+      {"soft_margin_loss", "self target reduction=1",
+       [](X x, X target, int64_t how) { return reduced(-logsigmoid(x * target), how); }},
+      {"hinge_embedding_loss", "self target margin=1 reduction=1",
+       [](X x, X target, double margin, int64_t how) {
+         return reduced(where(target != 1, clamp_min(margin - x, 0), 0) + where(target != -1, x, 0), how);
        }},
       {"margin_ranking_loss", "input1 input2 target margin=0 reduction=1",
        [](X a, X b, X target, double margin, int64_t how) {

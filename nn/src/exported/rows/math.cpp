@@ -1,5 +1,7 @@
 // Operators that go element by element.
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "exported/table.h"
@@ -20,19 +22,54 @@ Tensor minus(Operand a, Operand b, Scalar alpha) {
   return std::move(a) - (std::move(b) * alpha);
 }
 
-/// In float64, for a formula that would lose digits.
-template <Tensor (*Formula)(X)>
-Tensor precisely(X x) {
-  return Formula(x.to(DType::Float64)).to(x.dtype() == DType::Float64 ? DType::Float64 : DType::Float32);
+/// A function of the standard library, in float64, with its derivative.
+Tensor mapped(const char* name, X input, double (*function)(double), Tensor (*slope)(X)) {
+  const Tensor x = is_floating_point(input.dtype()) ? input : input.to(DType::Float32);
+  const auto forward = [&](auto& context) {
+    context.save_for_backward({x});
+    Floats values = x.to(DType::Float64).to_vector<double>();
+    std::ranges::transform(values, values.begin(), function);
+    return tensor(values, {x.dtype()}).view(x.shape());
+  };
+  return autograd::apply(name, {x}, forward,
+                         [slope](auto& context, X gradient) { return Tensors{gradient * slope(context.saved(0))}; });
 }
 
-Tensor inverse_sinh(X x) {
-  const Tensor side = where(x < 0, -1, 1);
-  return side * log1p((x * side) + (square(x) / (1 + sqrt(1 + square(x)))));
+Tensor inverse_sinh(X input) {
+  return mapped("asinh", input, std::asinh, [](X x) { return rsqrt(square(x) + 1); });
 }
-Tensor inverse_cosh(X x) { return log(x + sqrt((x - 1) * (x + 1))); }
-Tensor inverse_tanh(X x) { return (log1p(x) - log1p(-x)) / 2; }
-Tensor complementary_erf(X x) { return 1 - erf(x); }
+Tensor inverse_cosh(X input) {
+  return mapped("acosh", input, std::acosh, [](X x) { return rsqrt((x - 1) * (x + 1)); });
+}
+Tensor inverse_tanh(X input) {
+  return mapped("atanh", input, std::atanh, [](X x) { return 1 / ((1 - x) * (1 + x)); });
+}
+Tensor complementary_erf(X input) {
+  return mapped("erfc", input, std::erfc, [](X x) { return exp(-square(x)) * (-2 * std::numbers::inv_sqrtpi); });
+}
+
+/// Two to the power of a count, as two factors that each fit. A negative count shifts every bit out.
+std::pair<Tensor, Tensor> shift_factors(X count) {
+  const Tensor wide = count.to(DType::Int64);
+  const Tensor bits = where(wide < 0, 64, clamp_max(wide, 64));
+  const Tensor half = floor_divide(bits, 2);
+  return {pow(2, half), pow(2, bits - half)};
+}
+
+Tensor shifted_left(X x, X count) {
+  const auto [first, second] = shift_factors(count);
+  return x.to(DType::Int64) * first * second;
+}
+
+Tensor shifted_right(X x, X count) {
+  const auto [first, second] = shift_factors(count);
+  return floor_divide(floor_divide(x.to(DType::Int64), first), second);
+}
+
+Tensor between(Tensor x, Scalar low, Scalar high) {
+  if (!is_floating_point(x.dtype())) return clamp(std::move(x), low.as<int64_t>(), high.as<int64_t>());
+  return hardtanh(std::move(x), {low.as<double>(), high.as<double>()});
+}
 
 }  // namespace
 
@@ -68,7 +105,7 @@ std::vector<Row> math_rows() {
       {"floor", "self", floor},
       {"ceil", "self", ceil},
       {"trunc fix", "self", trunc},
-      {"relu", "self", relu},
+      {"relu", "self", [](Tensor x) { return is_floating_point(x.dtype()) ? relu(std::move(x)) : clamp_min(x, 0); }},
       {"relu6", "self", relu6},
       {"silu", "self", silu},
       {"mish", "self", mish},
@@ -103,10 +140,11 @@ std::vector<Row> math_rows() {
       {"logical_or", "self other", logical_or},
       {"logical_xor", "self other", logical_xor},
       {"log_sigmoid log_sigmoid_forward", "self", logsigmoid},
-      {"asinh arcsinh", "self", precisely<inverse_sinh>},
-      {"acosh arccosh", "self", precisely<inverse_cosh>},
-      {"atanh arctanh", "self", precisely<inverse_tanh>},
-      {"erfc special_erfc", "self", precisely<complementary_erf>},
+      {"asinh arcsinh", "self", inverse_sinh},
+      {"acosh arccosh", "self", inverse_cosh},
+      {"atanh arctanh", "self", inverse_tanh},
+      {"erfc special_erfc", "self", complementary_erf},
+      {"special_ndtr", "self", [](X x) { return complementary_erf(x / -std::numbers::sqrt2) / 2; }},
       {"frac", "self", [](X x) { return x - trunc(x); }},
       {"deg2rad", "self", [](X x) { return x * (std::numbers::pi / 180); }},
       {"rad2deg", "self", [](X x) { return x * (180 / std::numbers::pi); }},
@@ -121,9 +159,8 @@ std::vector<Row> math_rows() {
       {"div divide", "self other rounding_mode",
        [](Tensor a, Operand b, Text mode) { return std::move(a).div(std::move(b), {mode}); }},
       {"pow", "self exponent", pow},
-      {"__lshift__ bitwise_left_shift", "self other", [](X a, Operand b) { return a * pow(2, std::move(b)); }},
-      {"__rshift__ bitwise_right_shift", "self other",
-       [](X a, Operand b) { return floor_divide(a, pow(2, std::move(b))); }},
+      {"__lshift__ bitwise_left_shift", "self other", shifted_left},
+      {"__rshift__ bitwise_right_shift", "self other", shifted_right},
       {"clamp clip", "self min= max=", clamp},
       {"clamp_min", "self min", clamp_min},
       {"clamp_max", "self max", clamp_max},
@@ -147,8 +184,7 @@ std::vector<Row> math_rows() {
        [](X a, X b, double rtol, double atol, bool nan) { return allclose(a, b, {rtol, atol, nan}); }},
       {"isin", "elements|element test_elements|test_element invert=false ~assume_unique",
        [](X x, X tests, bool inverts) { return any(x.unsqueeze(-1) == tests.flatten(), -1) != inverts; }},
-      {"hardtanh", "self min_val=-1 max_val=1",
-       [](Tensor x, double low, double high) { return hardtanh(std::move(x), {low, high}); }},
+      {"hardtanh", "self min_val=-1 max_val=1", between},
       {"leaky_relu", "self negative_slope=0.01",
        [](Tensor x, double slope) { return leaky_relu(std::move(x), {slope}); }},
       {"elu", "self alpha=1 scale==1 input_scale==1",

@@ -41,12 +41,16 @@ Tensors spread_and_mean(X x, Dims dim, double correction, bool keepdim) {
 
 Tensor vector_norm(X x, double ord, Dims dim, bool keepdim, Type dtype) { return norm(x, ord, dim, {keepdim, dtype}); }
 
-/// Of a matrix, only the Frobenius norm, which is the default.
-Tensor any_norm(X x, const Value& ord, Dims dim, bool keepdim, Type dtype) {
+Tensor any_norm(X x, const Value& ord, const Shape& dims, bool keepdim, Type dtype) {
   const auto* name = std::get_if<std::string>(&ord);
-  const bool is_euclidean = ord.index() == 0 || (name != nullptr && *name == "fro");
-  require(is_euclidean || (dim.empty() ? x.dim() : dim.size()) == 1, "of the norms of a matrix, Kiln has only \"fro\"");
-  return norm(x, is_euclidean ? 2 : convert<double>(Value(ord)), dim, {keepdim, dtype});
+  if (ord.index() == 0 || (name != nullptr && *name == "fro")) return norm(x, 2, dims, {keepdim, dtype});
+  const double p = name == nullptr ? convert<double>(Value(ord)) : 0;
+  if ((dims.empty() ? x.dim() : dims.size()) == 1) return norm(x, p, dims, {keepdim, dtype});
+  require(std::abs(p) == 1 || std::isinf(p), "Kiln lacks the norms of a matrix that need its singular values");
+  const Shape both = dims.empty() ? Shape{0, 1} : dims;
+  require(both.size() == 2, "a matrix has two dimensions");
+  const Tensor sums = sum(abs(as(x, dtype)), both[std::isinf(p) ? 1 : 0], {true});
+  return p > 0 ? amax(sums, both, {keepdim}) : amin(sums, both, {keepdim});
 }
 
 Tensor safe_softmax(X x, int64_t dim, Type dtype) {
@@ -131,6 +135,10 @@ std::vector<Row> reduction_rows() {
       {"std_mean", kSpread, spread_and_mean<kiln::std>},
       {"norm linalg_vector_norm frobenius_norm", "self p|ord=2 dim= keepdim=false dtype=", vector_norm},
       {"linalg_norm", "self ord= dim= keepdim=false dtype=", any_norm},
+      {"linalg_matrix_norm", "self ord= dim= keepdim=false dtype=",
+       [](X x, const Value& ord, const Shape& dims, bool keepdim, Type dtype) {
+         return any_norm(x, ord, dims.empty() ? Shape{-2, -1} : dims, keepdim, dtype);
+       }},
       {"cumsum", "self dim dtype=", [](X x, int64_t dim, Type dtype) { return cumsum(x, dim, {dtype}); }},
       {"cumprod", "self dim dtype=", [](X x, int64_t dim, Type dtype) { return cumprod(x, dim, {dtype}); }},
       {"diff", "self n=1 dim=-1 prepend= append=",
@@ -176,6 +184,10 @@ std::vector<Row> reduction_rows() {
        }},
       {"baddbmm", kAddProduct,
        [](X x, X a, X b, double beta, double alpha) { return baddbmm(real(x), real(a), real(b), {beta, alpha}); }},
+      {"addbmm", kAddProduct,
+       [](X x, X a, X b, double beta, double alpha) {
+         return addmm(real(x), real(a).transpose(0, 1).flatten(1), real(b).flatten(0, 1), {beta, alpha});
+       }},
       {"addmv", kAddProduct,
        [](X x, X a, X b, double beta, double alpha) {
          return addmm(real(x).unsqueeze(-1), real(a), real(b).unsqueeze(1), {beta, alpha}).squeeze(1);
@@ -188,7 +200,8 @@ std::vector<Row> reduction_rows() {
        [](Text equation, Tensors operands) {
          std::ranges::transform(operands, operands.begin(), real);
          return einsum(equation, operands);
-       }},
+       },
+       Sharing::EachView},
       {"bilinear", "input1 input2 weight bias=",
        [](X a, X b, X weight, X bias) {
          const Tensor y = einsum("...i,oij,...j->...o", {a, weight, b});

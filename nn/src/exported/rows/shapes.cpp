@@ -32,6 +32,20 @@ Tensor at_least(X x) {
   return result;
 }
 
+template <int Rank>
+Tensors each_at_least(Tensors all) {
+  std::ranges::transform(all, all.begin(), at_least<Rank>);
+  return all;
+}
+
+/// Into that many equal parts, or at those indices.
+Tensors cut(X x, const Value& places, int64_t dim) {
+  const auto* held = std::get_if<Tensor>(&places);
+  if (held != nullptr && held->dim() > 0) return tensor_split(x, held->to_vector<int64_t>(), dim);
+  if (const auto* indices = std::get_if<Ints>(&places)) return tensor_split(x, *indices, dim);
+  return tensor_split(x, convert<int64_t>(Value(places)), dim);
+}
+
 Tensors broadcast(Tensors all) {
   Shape shape;
   for (X x : all) shape = broadcast_shapes("broadcast_tensors", shape, x.shape());
@@ -94,6 +108,9 @@ std::vector<Row> shape_rows() {
       {"atleast_1d", "self", at_least<1>, View},
       {"atleast_2d", "self", at_least<2>, View},
       {"atleast_3d", "self", at_least<3>, View},
+      {"atleast_1d", "tensors", each_at_least<1>, EachView},
+      {"atleast_2d", "tensors", each_at_least<2>, EachView},
+      {"atleast_3d", "tensors", each_at_least<3>, EachView},
       {"expand broadcast_to", "self size ~implicit", [](X x, const Shape& size) { return x.expand(size); }, View},
       {"expand_as", "self other", [](X x, X other) { return x.expand_as(other); }, View},
       {"slice", "self dim=0 start=0 end=9223372036854775807 step=1", sliced, View},
@@ -109,10 +126,10 @@ std::vector<Row> shape_rows() {
       {"split split_with_sizes unsafe_split_with_sizes", "self split_size|split_sizes dim=0",
        [](X x, const Ints& sizes, int64_t dim) { return split(x, sizes, dim); }, View},
       {"chunk unsafe_chunk", "self chunks dim=0", chunk, View},
-      {"tensor_split", "self sections dim=0",
-       [](X x, int64_t count, int64_t dim) { return tensor_split(x, count, dim); }, View},
-      {"tensor_split", "self indices dim=0",
-       [](X x, const Ints& indices, int64_t dim) { return tensor_split(x, indices, dim); }, View},
+      {"tensor_split vsplit", "self sections|indices|tensor_indices_or_sections dim=0", cut, View},
+      {"hsplit", "self sections|indices", [](X x, const Value& places) { return cut(x, places, x.dim() == 1 ? 0 : 1); },
+       View},
+      {"dsplit", "self sections|indices dim=2", cut, View},
       {"unbind", "self dim=0", unbind, View},
       {"detach", "self", [](X x) { return x.detach(); }, View},
       {"alias lift_fresh positive resolve_conj resolve_neg conj real", "self", [](Tensor x) { return x; }, View},
@@ -148,13 +165,19 @@ std::vector<Row> shape_rows() {
          return with_part(x, source, [&](X all) { return all.diagonal(offset, dim1, dim2); });
        }},
 
-      {"broadcast_tensors", "tensors", broadcast},
+      {"broadcast_tensors", "tensors", broadcast, EachView},
       {"meshgrid", "tensors indexing=ij",
-       [](const Tensors& lines, Text indexing) { return meshgrid(lines, {indexing}); }},
+       [](const Tensors& lines, Text indexing) { return meshgrid(lines, {indexing}); }, EachView},
       {"cat concat concatenate", "tensors dim=0", joined},
       {"stack", "tensors dim=0", stack},
       {"hstack", "tensors", hstack},
       {"vstack row_stack", "tensors", vstack},
+      {"dstack", "tensors", [](const Tensors& all) { return cat(each_at_least<3>(all), 2); }},
+      {"column_stack", "tensors",
+       [](Tensors all) {
+         for (Tensor& x : all) x = x.dim() < 2 ? x.reshape({x.numel(), 1}) : x;
+         return cat(all, 1);
+       }},
       {"repeat", "self repeats", repeat},
       {"tile", "self dims", tile},
       {"repeat_interleave", "repeats ~output_size", [](X repeats) { return repeat_interleave(repeats); }},
@@ -186,7 +209,9 @@ std::vector<Row> shape_rows() {
       {"arange", "start=0 end step=1 dtype=",
        [](Scalar start, Scalar end, Scalar step, Type dtype) { return arange(start, end, step, {dtype}); }},
       {"linspace", "start end steps dtype=",
-       [](double start, double end, int64_t steps, Type dtype) { return linspace(start, end, steps, {dtype}); }},
+       [](X start, X end, int64_t steps, Type dtype) {
+         return linspace(start.item<double>(), end.item<double>(), steps, {dtype});
+       }},
       {"logspace", "start end steps base=10 dtype=",
        [](double start, double end, int64_t steps, double base, Type dtype) {
          return logspace(start, end, steps, base, {dtype});
