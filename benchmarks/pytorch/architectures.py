@@ -65,32 +65,36 @@ def captions(kind: str, options: dict[str, Any]) -> Built:
     return called(model_of(kind, options), **sentences(), pixel_values=randn(4, 3, 32, 32))
 
 
+def alike(kinds: str, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return dict.fromkeys(kinds.split(), options)
+
+
 ARCHITECTURES: dict[Callable[[str, dict[str, Any]], Built], dict[str, dict[str, Any]]] = {
     text: {
-        **dict.fromkeys("bert roberta electra albert deberta deberta-v2 mpnet convbert modernbert roformer".split(), SMALL),
-        **dict.fromkeys("gpt_neox opt bloom falcon phi".split(), SMALL),
-        **dict.fromkeys("llama mistral qwen2 qwen3 gemma gemma2 phi3 olmo2".split(), GROUPED),
+        **alike("bert roberta electra albert deberta deberta-v2 mpnet convbert modernbert roformer", SMALL),
+        **alike("gpt_neox opt bloom falcon phi", SMALL),
+        **alike("llama mistral qwen2 qwen3 gemma gemma2 phi3 olmo2", GROUPED),
         "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 48},
         "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2},
         "gptj": {"n_embd": 32, "n_layer": 2, "n_head": 2, "rotary_dim": 8},
         "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 48},
         "mamba": {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4},
     },
-    translation: {**dict.fromkeys("bart marian pegasus m2m_100".split(), TWO_STACKS), "t5": T5, "mt5": T5},
+    translation: {**alike("bart marian pegasus m2m_100", TWO_STACKS), "t5": T5, "mt5": T5},
     vision: {
-        **dict.fromkeys("vit deit dinov2 clip_vision_model siglip_vision_model".split(), PATCHES),
+        **alike("vit deit dinov2 clip_vision_model siglip_vision_model", PATCHES),
         "beit": {**PATCHES, "use_relative_position_bias": True},
         "swin": STAGES,
         "swinv2": STAGES,
         "resnet": {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]},
         "regnet": {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1], "groups_width": 8},
         "bit": {"embedding_size": 8, "hidden_sizes": [32, 64], "depths": [1, 1], "num_groups": 2},
-        **dict.fromkeys(("convnext", "convnextv2"), {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}),
-        **dict.fromkeys(("mobilenet_v1", "mobilenet_v2"), {"depth_multiplier": 0.25, "output_stride": 8}),
+        **alike("convnext convnextv2", {"num_stages": 2, "hidden_sizes": [8, 16], "depths": [1, 1]}),
+        **alike("mobilenet_v1 mobilenet_v2", {"depth_multiplier": 0.25, "output_stride": 8}),
         "poolformer": {"num_encoder_blocks": 2, "hidden_sizes": [8, 16], "depths": [1, 1]},
         "segformer": {"num_encoder_blocks": 2, "hidden_sizes": [8, 16], "depths": [1, 1], "sr_ratios": [2, 1]},
     },
-    speech: dict.fromkeys("wav2vec2 hubert wavlm data2vec-audio wav2vec2-conformer".split(), WAVES),
+    speech: alike("wav2vec2 hubert wavlm data2vec-audio wav2vec2-conformer", WAVES),
     transcription: {"whisper": {**TWO_STACKS, "num_mel_bins": 8, "max_source_positions": 12}},
     captions: {"clip": {"text_config": SMALL | WORDS, "vision_config": PATCHES, "projection_dim": 8}},
 }

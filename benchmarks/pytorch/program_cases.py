@@ -97,7 +97,8 @@ def sizes(x: Tensor) -> tuple[Tensor, ...]:
     count = (x > 0.5).sum().item()
     torch._check(count >= 0)
     rows, columns = torch.where(x > 0)
-    return (chosen.view(chosen.size(0), 1), torch.arange(count), x[rows, columns], x / n**0.5, x.repeat(2, 1)[n // 2 : n + 1],
+    return (chosen.view(chosen.size(0), 1), torch.arange(count), x[rows, columns], x / n**0.5,
+            x.repeat(2, 1)[n // 2 : n + 1],
             torch.full((n % 3 + 2, torch.sym_max(n, 2)), -float("inf")), x * torch.arange(n).unsqueeze(1))
 
 
@@ -110,7 +111,8 @@ def others(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
     """Operators that Kiln has only as a row of the table."""
     mask, index = x > 0, torch.tensor([1, 0, 1])
     return (x.asinh(), (x.abs() + 1.5).acosh(), (x.tanh() / 2).atanh(), x.erfc(), x.frac(), x.deg2rad(), torch.hypot(x, y),
-            F.threshold(x, 0.1, 2), F.hardshrink(x), F.softshrink(x), F.rrelu(x), 2 - x, torch.isin(index, index[:1]), index << 2,
+            F.threshold(x, 0.1, 2), F.hardshrink(x), F.softshrink(x), F.rrelu(x), 2 - x,
+            torch.isin(index, index[:1]), index << 2,
             x.nansum(1), *x.detach().aminmax(dim=0), x.kthvalue(2).values, x.trace(), torch.linalg.norm(x),
             torch.tensordot(x, y, ([0], [0])), torch.inner(x, y), torch.addmv(x[0], y.t(), x[:, 0]), torch.dist(x, y),
             F.pairwise_distance(x, y), F.bilinear(x, y, x[:1].unsqueeze(2) * y[0]), (x.t() @ x + torch.eye(5)).logdet(),
@@ -140,7 +142,8 @@ def formulas(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
 def first_order(x: Tensor) -> tuple[Tensor, ...]:
     """PyTorch has no second derivatives of these."""
     labels = x.argmin(1)
-    return F.multi_margin_loss(x, labels), F.multi_margin_loss(x, labels, 2, 0.5, x[0].detach(), reduction="none"), F.pdist(x, 3)
+    weighted = F.multi_margin_loss(x, labels, 2, 0.5, x[0].detach(), reduction="none")
+    return F.multi_margin_loss(x, labels), weighted, F.pdist(x, 3)
 
 
 def edges(x: Tensor) -> tuple[Tensor, ...]:
@@ -154,8 +157,8 @@ def edges(x: Tensor) -> tuple[Tensor, ...]:
     with torch.no_grad():
         same = F.dropout(doubled, 0.1, False)
     return (half.float(), wrapped.long(), whole >> 63, whole << 62, whole.to(torch.int8) >> 7, whole.to(torch.uint8) >> 8,
-            whole.relu(), F.hardtanh(whole), F.max_pool2d(whole[None, :2], 2), (x.abs() + 5).erfc().log(), (fixed / 0).asinh(),
-            same * x, torch.linspace(x.min(), x.max(), 4))
+            whole.relu(), F.hardtanh(whole), F.max_pool2d(whole[None, :2], 2), (x.abs() + 5).erfc().log(),
+            (fixed / 0).asinh(), same * x, torch.linspace(x.min(), x.max(), 4))
 
 
 def tied() -> nn.Module:

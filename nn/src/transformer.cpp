@@ -5,6 +5,8 @@
 
 #include <limits>
 
+#include <ranges>
+
 #include "shapes.h"
 
 namespace kiln::nn {
@@ -130,7 +132,7 @@ Tensor TransformerEncoder::operator()(Tensor src, const TransformerEncoderCall& 
 
 Tensor TransformerEncoder::encode(Tensor src, const TransformerEncoderCall& call) {
   const CallScope scope(*this, {&src});
-  for (int64_t i = 0, count = layers.size(); i < count; ++i) {
+  for (const int64_t i : std::views::iota(int64_t{0}, layers.size())) {
     src = layers.at<TransformerEncoderLayer>(i)(std::move(src), {call.mask, call.src_key_padding_mask, call.is_causal});
   }
   return normalized(std::move(src));
@@ -150,7 +152,7 @@ TransformerDecoder::TransformerDecoder(const TransformerDecoderLayer& decoder_la
 Tensor TransformerDecoder::operator()(Tensor tgt, const Tensor& memory, const TransformerDecoderCall& call) {
   const CallScope scope(*this, {&tgt, &memory});
   return with_hooks(std::move(tgt), [&](Tensor x) {
-    for (int64_t i = 0, count = layers.size(); i < count; ++i)
+    for (const int64_t i : std::views::iota(int64_t{0}, layers.size()))
       x = layers.at<TransformerDecoderLayer>(i)(std::move(x), memory, call);
     return normalized(std::move(x));
   });

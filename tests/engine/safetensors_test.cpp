@@ -110,7 +110,6 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"", "it is empty or truncated"},
       {"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "it is a Git LFS pointer"},
-      {"PK\3\4\0\0\10\10\0\0\0\0"s, "it is a zip archive that is cut short"},
       {"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20", "it is a pickle such as PyTorch's"},
       {"\x1f\x8b\x08\x08 and so on", "it is compressed with gzip"},
       {"<!DOCTYPE html>", "it is a web page"},
@@ -144,6 +143,9 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
     EXPECT_ERROR(message, load(path));
     EXPECT_ERROR(message, load_metadata(path));
   }
+  const std::string zip = folder.write("f", "PK\3\4\0\0\10\10\0\0\0\0"s);
+  EXPECT_ERROR(zip + ": it is a zip archive that is cut short", load(zip));
+  EXPECT_ERROR(zip + ": it is a zip archive that is cut short", load_metadata(zip));
 }
 
 TEST(Safetensors, EveryTruncationSaysSo) {

@@ -96,8 +96,8 @@ Inputs::Inputs(const json& program, FunctionRef<void(const std::string&)> refuse
     if (!variables.contains(name)) continue;
     // A lower bound of 2 stands for none.
     const double least = range.at("min_val").is_null() ? 0 : range["min_val"].get<double>();
-    ranges_.push_back({variables[name], least > 2 ? least : -INFINITY,
-                       range.at("max_val").is_null() ? INFINITY : range["max_val"].get<double>()});
+    ranges_.push_back({variables[name], least > 2 ? least : -HUGE_VAL,
+                       range.at("max_val").is_null() ? HUGE_VAL : range["max_val"].get<double>()});
   }
   const json no_guards = json::array();
   const json& guards = program.contains("guards_code") ? list_at(program, "guards_code") : no_guards;

@@ -32,7 +32,8 @@ int64_t integer_of(const json& number) {
 double real_of(const json& number) {
   if (number == "Infinity") return INFINITY;
   if (number == "-Infinity") return -INFINITY;
-  return number == "NaN" ? NAN : number.get<double>();
+  if (number == "NaN") return std::nan("");
+  return number.get<double>();
 }
 
 const Encoding* encoding_of(const json& scalar_type) {

@@ -20,8 +20,8 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 const std::multimap<std::string_view, Row>& all_rows() {
   static const auto* const table = [] {
     auto* rows = new std::multimap<std::string_view, Row>;
-    for (const auto family :
-         {number_rows, math_rows, reduction_rows, shape_rows, index_rows, layer_rows, formula_rows}) {
+    for (const auto family : {number_rows, math_rows, reduction_rows, shape_rows, index_rows, layer_rows,
+                              activation_rows, product_rows, creation_rows, loss_rows, formula_rows}) {
       for (const Row& row : family()) {
         for (const std::string_view name : split(row.names, ' ')) rows->emplace(name, row);
       }

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <array>
+#include <utility>
+
 #include "exported/values.h"
+#include "require.h"
 
 /// PyTorch's operators by their ATen names, as rows that call Kiln's.
 namespace kiln::nn::exported {
@@ -104,12 +108,23 @@ using Type = std::optional<DType>;
 using MaybeInt = std::optional<int64_t>;
 using MaybeReal = std::optional<double>;
 
+/// For an option that ATen passes as a number.
+template <class T, size_t Count>
+T chosen(const std::array<T, Count>& options, int64_t index) {
+  require(index >= 0 && std::cmp_less(index, Count), "an option is {}, but must be below {}", index, Count);
+  return options[index];
+}
+
 std::vector<Row> number_rows();
 std::vector<Row> math_rows();
 std::vector<Row> reduction_rows();
 std::vector<Row> shape_rows();
 std::vector<Row> index_rows();
 std::vector<Row> layer_rows();
+std::vector<Row> activation_rows();
+std::vector<Row> product_rows();
+std::vector<Row> creation_rows();
+std::vector<Row> loss_rows();
 std::vector<Row> formula_rows();
 
 /// A node's argument. One without a name goes by its position.

@@ -125,7 +125,7 @@ def write_saved():
     adam = torch.optim.Adam(layer.parameters(), lr=0.25)
     layer(torch.ones(2)).backward()
     adam.step()
-    types = "float64 float16 bfloat16 float8_e4m3fn int32 int16 uint16 int8 uint8 bool".split()
+    types = ["float64", "float16", "bfloat16", "float8_e4m3fn", "int32", "int16", "uint16", "int8", "uint8", "bool"]
     checkpoint = {
         "model": layer.state_dict(), "optimizer": adam.state_dict(), "epoch": 3, "name": "süß", "seed": 2**64 - 1,
         "milestones": collections.Counter([30]), "size": grid.shape, "dtype": torch.float16, "nothing": None,
