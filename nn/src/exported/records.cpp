@@ -30,8 +30,8 @@ int64_t integer_of(const json& number) {
 }
 
 double real_of(const json& number) {
-  if (number == "Infinity") return INFINITY;
-  if (number == "-Infinity") return -INFINITY;
+  if (number == "Infinity") return HUGE_VAL;
+  if (number == "-Infinity") return -HUGE_VAL;
   if (number == "NaN") return std::nan("");
   return number.get<double>();
 }
