@@ -21,7 +21,7 @@ objects=()
 for source in tests/fuzz/parsers.cpp base/src/archive.cpp engine/src/{encoding,json_object,safetensors,shard_index}.cpp \
   engine/src/torch/*.cpp nn/src/exported/{graph,inputs,plan,read,records,size_formula}.cpp \
   train/src/data/{array_file,cifar,idx,npy}.cpp train/src/image/{exif,jpeg,png,read}.cpp; do
-  objects+=("$build/$(basename "$source").o")
+  objects+=("$build/${source//\//-}.o")
   ccache clang++-22 "${flags[@]}" -c "$source" -o "${objects[-1]}"
 done
 clang++-22 "${flags[@]}" "${objects[@]}" -o "$build/fuzz" -Lbuild/lib -L"$CONDA_PREFIX/lib" \
