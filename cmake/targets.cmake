@@ -24,6 +24,11 @@ function(kiln_layer name)
   endif()
   target_link_libraries(kiln_${name} PUBLIC ${layer_USES} $<$<BOOL:${layer_ON}>:kiln_${layer_ON}>)
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition -fno-math-errno -fno-trapping-math)
+  # On x86, GCC leaves independent chains of vector instructions one after the other unless it is asked to mix them.
+  set(vector_functions ${sources})
+  list(FILTER vector_functions INCLUDE REGEX "/(vector_loops|scores|cells)\\.cpp$")
+  set_source_files_properties(${vector_functions} PROPERTIES COMPILE_OPTIONS
+                              "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   # A project that embeds Kiln and names no build type would get unoptimized kernels.
   target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:>:-O3>)
   kiln_compile_options(kiln_${name})

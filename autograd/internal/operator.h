@@ -79,6 +79,8 @@ class Backward : Scoped {
     virtual bool needs(const NodePtr& node) const = 0;
     /// The array in which the node's gradient is being added up.
     virtual Array total_of(Node& node) = 0;
+    /// Whether the node whose turn it is gives all of this one's gradient.
+    virtual bool has_one_source(Node& node) const = 0;
 
     bool retain_graph = false;
     bool create_graph = false;
@@ -111,6 +113,8 @@ class Backward : Scoped {
   /// In place of `set`, where the gradient is zero in most of a needed input: an array in the input's shape to add the
   /// rest to, so that many small parts cost no more than one whole. It has any strides, and may repeat elements.
   Array total(size_t input);
+  /// Whether a needed input is a leaf that gets no other gradient in this pass.
+  bool is_only_source(size_t input) const;
 
   // For `Operator::vjp`, on tensors that have their history.
 

@@ -134,6 +134,11 @@ class Scheduler final : Backward::Schedule {
     return total.as_strided(part.shape, part.strides, total.offset + part.offset);
   }
 
+  bool has_one_source(Node& node) const override {
+    const Task& task = tasks_.at(&node);
+    return task.senders == 1 && !task.grad.array.defined();
+  }
+
   /// Shows a node's whole gradient to its hooks, and adds it to its `grad()`.
   void complete(Node& node, Task& task) const {
     task.is_complete = true;

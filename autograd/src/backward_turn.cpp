@@ -77,6 +77,11 @@ Array Backward::total(size_t input) {
   return own;
 }
 
+bool Backward::is_only_source(size_t input) const {
+  Node& source = *node_->inputs[input];
+  return source.is_leaf() && schedule_->has_one_source(source);
+}
+
 Tensor Backward::tracked_grad(size_t result) {
   if (!has_grad(result)) return {};
   Gradient gradient = std::exchange(of_results_[result], {});

@@ -4,7 +4,7 @@
 
 #include "array_math.h"
 #include "door.h"
-#include "elementwise/program.h"
+#include "elementwise/deferred.h"
 #include "modes.h"
 #include "nan_check.h"
 #include "pending.h"
@@ -15,6 +15,13 @@ namespace {
 
 /// In the memory of either, if that is disposable.
 Array sum_of(Array total, Array term) {
+  const auto& add = elementwise::compiled([](elementwise::X a, elementwise::X b) { return a + b; });
+  if (elementwise::is_deferred(term)) std::swap(total, term);
+  if (elementwise::is_deferred(total) && term.dtype == total.dtype && term.shape == total.shape &&
+      (term.has_strides(total.strides) || !term.is_dense())) {
+    const std::array<elementwise::Argument, 2> terms{total, term};
+    return elementwise::defer({"add", "backward", "kiln:fused"}, add, terms, Array::like(total));
+  }
   total.materialize();
   term.materialize();
   if (!total.is_disposable()) std::swap(total, term);
@@ -23,7 +30,7 @@ Array sum_of(Array total, Array term) {
     return total;
   }
   Array sum = Array::like(total.has_repeats() ? term : total);
-  elementwise::compiled([](elementwise::X a, elementwise::X b) { return a + b; }).run(sum, {total, term});
+  add.run(sum, {total, term});
   return sum;
 }
 

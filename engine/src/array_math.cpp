@@ -7,8 +7,9 @@
 #include <ranges>
 
 #include "dispatch.h"
+#include "elementwise/deferred.h"
 #include "elementwise/loops.h"
-#include "elementwise/program.h"
+#include "elementwise/reduce.h"
 #include "layout.h"
 #include "packed.h"
 #include "parallel.h"
@@ -34,14 +35,6 @@ void convert(const Array& to, const Array& from, const void* values) {
     loop(target + (run.start[0] * to_size), run.step[0],
          static_cast<const std::byte*>(values) + (run.start[1] * from_size), run.step[1], run.length);
   });
-}
-
-int64_t innermost_axis(const Array& array) {
-  int64_t innermost = 0;
-  for (const int64_t axis : axes_by_stride(array.shape, array.strides)) {
-    if (array.shape[axis] > 1) innermost = axis;
-  }
-  return innermost;
 }
 
 // A transposition is worth a primitive when it is large and neither side has very short rows.
@@ -107,6 +100,14 @@ Array sum_with_repeats(const Array& array, const Shape& kept) {
 
 }  // namespace
 
+int64_t innermost_axis(const Array& array) {
+  int64_t innermost = 0;
+  for (const int64_t axis : axes_by_stride(array.shape, array.strides)) {
+    if (array.shape[axis] > 1) innermost = axis;
+  }
+  return innermost;
+}
+
 void fill(const Array& to, Scalar value) {
   if (value.is_integer() && !is_floating_point(to.dtype)) {
     const auto integer = value.as<int64_t>();
@@ -123,6 +124,11 @@ Array filled(const Shape& shape, Scalar value, DType dtype) {
 }
 
 void copy(const Array& to, const Array& from) {
+  if (elementwise::is_deferred(from) && innermost_axis(from) == innermost_axis(to) && from.shape == to.shape &&
+      from.storage != to.storage) {
+    const profile::Span span({"copy", "", "kiln:fused"}, to.shape);
+    return compiled([](X x) { return x; }).run(DType::Float32, to, std::array{elementwise::Argument(from)});
+  }
   const Array source = apart_from(from, to);
   const std::byte* values = source.read_bytes();
   if (suits_reorder(to, source)) {
@@ -192,7 +198,7 @@ void add_into(const Array& to, const Array& from) {
     add_into(to, to_dtype(from, to.dtype));
     return;
   }
-  from.materialize();
+  if (!elementwise::is_deferred(from)) from.materialize();
   const profile::Span span({"add", "backward", "accumulate"}, to.shape);
   if (const LayoutPtr layout = packed_layout(to); layout && to.shape == from.shape) {
     const PackedInput term(from, layout);
@@ -203,8 +209,8 @@ void add_into(const Array& to, const Array& from) {
     total.finish();
     return;
   }
-  const Array term = apart_from(from, to);
-  compiled([](X a, X b) { return a + b; }).run(to, {to, term});
+  const auto& sum = compiled([](X a, X b) { return a + b; });
+  from.storage->overlaps(*to.storage) ? sum.run(to, {to, apart_from(from, to)}) : sum.run(to, {to, from});
 }
 
 void multiply_into(const Array& to, const Array& from, double factor) { product().run(to, {from, factor}); }
@@ -212,6 +218,10 @@ void multiply_into(const Array& to, const Array& from, double factor) { product(
 Array sum_to(const Array& array, const Shape& shape) {
   const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);
   if (array.shape != shape && array.has_repeats()) return sum_with_repeats(array, kept).reshape(shape);
+  if (array.shape != shape && elementwise::is_deferred(array)) {
+    const profile::Span span({"sum", "", "kiln:fused"}, array.shape);
+    return to_dtype(elementwise::reduce(elementwise::Op::Add, DType::Float64, shape, array), array.dtype);
+  }
   Array sum = to_dtype(array, is_floating_point(array.dtype) ? array.dtype : DType::Int64);
   if (sum.shape == shape) return sum;
   sum = to_dense(sum);

@@ -5,6 +5,9 @@
 /// The few kernels that everything above needs, autograd included.
 namespace kiln {
 
+/// The one whose elements lie closest together in memory.
+int64_t innermost_axis(const Array& array);
+
 void fill(const Array& to, Scalar value);
 Array filled(const Shape& shape, Scalar value, DType dtype = DType::Float32);
 

@@ -30,8 +30,10 @@ class Pending : Scoped {
 /// One that makes a contiguous result piece by piece, so that a consumer can use each piece while it is in the cache.
 class PendingInPieces : public Pending {
  public:
-  using Consumer = FunctionRef<void(int64_t begin, int64_t end)>;
+  using Consumer = FunctionRef<void(int64_t begin, int64_t end, const float* values)>;
 
+  /// Whether the pieces cost less to make again than to store. Then `run_into` gets no memory for the result.
+  virtual bool is_sparse() const { return false; }
   /// Fills `result`, and calls `consume` for each range of it, on the thread that wrote it. `alongside` has the arrays
   /// of which the consumer needs the same range: that is fetched during the arithmetic. It takes no Buffer, so a
   /// lack of memory cannot stop it halfway.

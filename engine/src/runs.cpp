@@ -33,40 +33,46 @@ NestedLoops merge_axes(std::span<const Array* const> operands) {
   return loops;
 }
 
+void for_each_tile(const NestedLoops& loops, size_t count, int64_t begin, int64_t end, int64_t most_rows,
+                   FunctionRef<void(const Run&, int64_t)> body) {
+  Run run;
+  Shape index = loops.sizes;
+  const auto move = [&](int64_t loop, int64_t by) {
+    index[loop] += by;
+    for (size_t k = 0; k < count; ++k) run.start[k] += by * loops.steps[k][loop];
+  };
+  for (int64_t loop = 0, rest = begin; loop < index.size(); rest /= loops.sizes[loop++]) {
+    index[loop] = 0;
+    move(loop, rest % loops.sizes[loop]);
+  }
+  for (size_t k = 0; k < count; ++k) run.step[k] = loops.steps[k][0];
+  while (begin < end) {
+    run.length = std::min(loops.sizes[0] - index[0], end - begin);
+    const bool has_rows = index.size() > 1 && run.length == loops.sizes[0];
+    const int64_t rows =
+        has_rows && most_rows > 1 ? std::min({most_rows, loops.sizes[1] - index[1], (end - begin) / run.length}) : 1;
+    body(run, rows);
+    begin += rows * run.length;
+    has_rows ? move(1, rows) : move(0, run.length);
+    for (int64_t loop = has_rows ? 1 : 0; loop + 1 < index.size() && index[loop] == loops.sizes[loop]; ++loop) {
+      move(loop, -index[loop]);
+      move(loop + 1, 1);
+    }
+  }
+}
+
 namespace {
 
 void cover(const NestedLoops& loops, size_t count, int64_t grain, FunctionRef<void(const Run&)> body) {
+  std::array<int64_t, kMostOperands> to_next_row{};
+  for (size_t k = 0; k < count; ++k) to_next_row[k] = loops.steps[k][1];
   parallel_for(loops.sizes.numel(), grain, [&](int64_t begin, int64_t end) {
-    Run run;
-    Shape index = loops.sizes;
-    const auto move = [&](int64_t loop, int64_t by) {
-      index[loop] += by;
-      for (size_t k = 0; k < count; ++k) run.start[k] += by * loops.steps[k][loop];
-    };
-    for (int64_t loop = 0, rest = begin; loop < index.size(); rest /= loops.sizes[loop++]) {
-      index[loop] = 0;
-      move(loop, rest % loops.sizes[loop]);
-    }
-    for (size_t k = 0; k < count; ++k) run.step[k] = loops.steps[k][0];
-    std::array<int64_t, kMostOperands> to_next_row{};
-    for (size_t k = 0; k < count && index.size() > 1; ++k) to_next_row[k] = loops.steps[k][1];
-    while (begin < end) {
-      run.length = std::min(loops.sizes[0] - index[0], end - begin);
-      // Whole rows that follow each other need no carries, which would cost as much as a short row.
-      if (index.size() > 1 && index[0] == 0) {
-        for (; index[1] + 1 < loops.sizes[1] && begin + (2 * run.length) <= end; ++index[1], begin += run.length) {
-          body(run);
-          for (size_t k = 0; k < kMostOperands; ++k) run.start[k] += to_next_row[k];
-        }
+    for_each_tile(loops, count, begin, end, end, [&](Run run, int64_t rows) {
+      for (; rows > 0; --rows) {
+        body(run);
+        for (size_t k = 0; k < kMostOperands; ++k) run.start[k] += to_next_row[k];
       }
-      body(run);
-      begin += run.length;
-      move(0, run.length);
-      for (int64_t loop = 0; loop + 1 < index.size() && index[loop] == loops.sizes[loop]; ++loop) {
-        move(loop, -index[loop]);
-        move(loop + 1, 1);
-      }
-    }
+    });
   });
 }
 

@@ -107,20 +107,15 @@ void Storage::run_pending() {
   take_plain(*pending_->run(pending_.use_count() == 1).storage);
 }
 
-void Storage::run_if_pending(const Pending& computation) {
-  const std::scoped_lock lock(mutex_);
-  if (pending_.get() == &computation) run_pending();
-}
-
 void Storage::resolve(Storage& result) {
-  if (const auto computation = pending()) resolve(*computation, result, [] {});
+  if (const auto computation = pending()) resolve(computation, [&](bool) { return result.shared_from_this(); });
 }
 
-bool Storage::resolve(const Pending& computation, Storage& result, FunctionRef<void()> fill) {
+bool Storage::resolve(const std::shared_ptr<Pending>& computation, FunctionRef<std::shared_ptr<Storage>(bool)> run) {
   const std::scoped_lock lock(mutex_);
-  if (pending_.get() != &computation) return false;
-  fill();
-  take_plain(result);
+  if (pending_ != computation) return false;
+  const cache::ResumedScope scope(pending_->shape_tag());
+  if (const auto result = run(pending_.use_count() == 2)) take_plain(*result);
   return true;
 }
 

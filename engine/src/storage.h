@@ -49,13 +49,15 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   /// The computation that has not run yet, if any.
   std::shared_ptr<Pending> pending();
 
-  /// Runs `computation` if it is still the pending one.
-  void run_if_pending(const Pending& computation);
+  /// Has a write to these values first compute those of `reader`. `defer` does that for the computation's inputs.
+  void add_reader(std::weak_ptr<Storage> reader);
+
   /// Takes the plain form of `result` in place of running the pending computation, unless that has run by now.
   void resolve(Storage& result);
-  /// The same if `computation` is still the pending one, once `fill` has written `result`. Until then readers wait, and
-  /// so do writers of the computation's inputs.
-  bool resolve(const Pending& computation, Storage& result, FunctionRef<void()> fill);
+  /// Calls `run` if `computation` is still the pending one, and takes the plain form of what that returns. Null leaves
+  /// it pending. Meanwhile readers wait, and so do writers of its inputs. `last_use` says that only the caller shares
+  /// it.
+  bool resolve(const std::shared_ptr<Pending>& computation, FunctionRef<std::shared_ptr<Storage>(bool last_use)> run);
   /// Takes another computation of the same values in place of the pending one, unless that has run by now. The new one
   /// reads nothing that anyone can write.
   void replace_pending(std::shared_ptr<Pending> pending);
@@ -81,7 +83,6 @@ class Storage : Scoped, public std::enable_shared_from_this<Storage> {
   std::byte* make_plain();
   void run_pending();
   void take_plain(Storage& source);
-  void add_reader(std::weak_ptr<Storage> reader);
   void run_readers();
   void begin_write();
 

@@ -19,7 +19,7 @@ struct Net : nn::Module {
   nn::Conv2d& dense = add("dense", nn::Conv2d(16, 16, 3, {.padding = 1}));
   nn::Conv2d& dilated = add("dilated", nn::Conv2d(16, 16, 3, {.padding = 2, .dilation = 2}));
   nn::Conv2d& down = add("down", nn::Conv2d(16, 32, 3, {.stride = 2, .padding = 1}));
-  nn::ConvTranspose2d& up = add("up", nn::ConvTranspose2d(32, 16, 2, {.stride = 2}));
+  nn::ConvTranspose2d& up = add("up", nn::ConvTranspose2d(32, 16, 2, {.stride = 2, .groups = 2}));
   nn::Linear& hidden = add("hidden", nn::Linear(16, 24));
   nn::Linear& head = add("head", nn::Linear(24, 4));
 

@@ -176,28 +176,42 @@ TEST(ConvolutionDraws, Pointwise) {
   const auto draw = [] {
     check({.inputs = pick({1, 5, 16, 24, 400}), .outputs = pick({3, 8, 13, 32, 330}), .kernel = {1, 1}, .longest = 16});
   };
-  EXPECT_THAT(profile_of(40, draw), HasSubstr("kiln:pointwise"));
+  EXPECT_THAT(profile_of(40, draw), HasSubstr("kiln:bands"));
 }
 
 TEST(ConvolutionDraws, Depthwise) {
   const auto draw = [] {
-    check({pick({2, 8, 19, 48}), 1, 1, several(2, {1, 2, 3, 3, 5}), several(2, {1, 1, 2, 3}), {1, 1}, false, 24});
+    const int64_t rank = pick({1, 2, 2});
+    check({pick({2, 8, 19, 48}), 1, 1, several(rank, {1, 2, 3, 3, 5, 7, rank == 1 ? 31 : 9}),
+           several(rank, {1, 1, 2, 3}), Shape::filled(rank, 1), false, rank == 1 ? 200 : 24});
   };
-  EXPECT_THAT(profile_of(60, draw), HasSubstr("kiln:depthwise"));
+  EXPECT_THAT(profile_of(80, draw), HasSubstr("kiln:depthwise"));
 }
 
-TEST(ConvolutionDraws, Thin) {
+TEST(ConvolutionDraws, NarrowGroups) {
   const auto draw = [] {
-    check({1,
-           pick({1, 3, 6}),
-           pick({1, 6, 16, 40}),
-           several(2, {1, 2, 3, 5}),
-           several(2, {1, 1, 2, 4}),
+    const int64_t members = pick({2, 4});
+    check({pick({2, 3, 8, 13}),
+           members,
+           members,
+           {pick({1, 2, 3, 3}), pick({3, 3, 6})},
+           several(2, {1, 1, 2}),
            {1, 1},
-           one_in(4),
-           30});
+           false,
+           20});
   };
-  EXPECT_THAT(profile_of(60, draw), HasSubstr("kiln:thin"));
+  EXPECT_THAT(profile_of(40, draw), HasSubstr("kiln:depthwise"));
+}
+
+TEST(ConvolutionDraws, Direct) {
+  const auto draw = [] {
+    const int64_t rank = pick({1, 2, 2, 3});
+    const bool transposed = one_in(2);
+    check({1, pick({1, 3, 6, transposed ? 20 : 15}), pick({1, 6, 16, 40}),
+           several(rank, {1, 2, 3, 4, rank < 3 ? 5 : 3}), several(rank, {1, 1, 2, 2, rank < 3 ? 4 : 3}),
+           Shape::filled(rank, 1), transposed, std::array{200, 24, 4}.at(rank - 1)});
+  };
+  EXPECT_THAT(profile_of(100, draw), testing::ContainsRegex("deconvolution +backward weights +kiln:direct"));
 }
 
 TEST(Convolution, WinogradKeepsValuesThatAreNotFiniteInTheirWindows) {

@@ -1,10 +1,8 @@
 #include <gmock/gmock.h>
 #include <kiln/optim/sgd.h>
 
-#include <set>
-#include <sstream>
-
 #include "draws.h"
+#include "passes.h"
 
 namespace kiln::draws {
 namespace {
@@ -126,12 +124,6 @@ class RandomGraph {
   mutable bool near_kink_ = false;
 };
 
-class FusionOff : Scoped {
- public:
-  FusionOff() { set_fusion_enabled(false); }
-  ~FusionOff() { set_fusion_enabled(true); }
-};
-
 /// A gradient that passes through several batch norms is a sum that mostly cancels.
 void expect_close_in_norm(const Tensors& got, const Tensors& want) {
   ASSERT_EQ(got.size(), want.size());
@@ -156,23 +148,6 @@ TEST(Fusion, RandomGraphsGiveTheSameResultsWithout) {
     expect_close(inferred, {plain[0]});
     expect_close_in_norm(fused, results_of(graph, inputs, DType::Float64));
   });
-}
-
-/// The profile's rows for `work`, each as "operator direction", but for those that only prepare or check values.
-std::set<std::string> passes_of(const std::function<void()>& work) {
-  work();
-  profiler::start();
-  work();
-  profiler::stop();
-  std::set<std::string> passes;
-  std::istringstream table(profiler::table());
-  for (std::string row; std::getline(table, row);) {
-    std::string op;
-    std::string direction;
-    std::istringstream(row) >> op >> direction;
-    if (direction == "forward" || direction == "backward") passes.insert(op.append(" ").append(direction));
-  }
-  return passes;
 }
 
 TEST(Fusion, AResidualBlockIsOneConvolutionInInference) {

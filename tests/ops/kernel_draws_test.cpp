@@ -19,13 +19,18 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 TEST(LinearDraws, AnySizes) {
   const auto draw = [] {
     const int64_t in = pick({1, 7, 32, 100, 700});
-    const int64_t out = pick({1, 10, 16, 84, 300});
+    const int64_t out = pick({1, 10, 16, 84, 300, 500});
+    const int64_t form = between(0, 3);
+    const auto layer = [&](const Tensors& x) {
+      if (form == 0) return matmul(x[0], x[1].t()) + x[2];
+      if (form == 1) return addmm(x[2], x[0].flatten(0, 1), x[1].t());
+      return form == 2 ? linear(x[0], x[1], x[2]) : tanh(linear(x[0] * 0.1, x[1]));
+    };
     expect_as_in_float64(
-        [](const Tensors& x) { return linear(x[0], x[1], x[2]); },
-        {argument({pick({1, 1, 3}), pick({1, 5, 16, 50, 130}), in}), argument({out, in}), argument({out})});
+        layer, {argument({pick({1, 1, 3}), pick({1, 5, 16, 50, 130}), in}), argument({out, in}), argument({out})});
   };
-  EXPECT_THAT(profile_of(60, draw),
-              AllOf(HasSubstr("kiln:few rows"), ContainsRegex("linear +backward weights +[^k (]")));
+  EXPECT_THAT(profile_of(120, draw), AllOf(HasSubstr("kiln:few rows"), HasSubstr("kiln:bands"),
+                                           ContainsRegex("linear +backward weights +[^k (]")));
 }
 
 TEST(PoolingDraws, AnyRankAndOptions) {

@@ -1,4 +1,4 @@
-// oneDNN's recurrent primitives against the cells in float64, and their caches.
+// The recurrent kernels against the cells in float64, and the caches of oneDNN's.
 
 #include <gmock/gmock.h>
 #include <kiln/cache.h>
@@ -80,8 +80,19 @@ TEST(RecurrentDraws, AnySizesAndLengths) {
   EXPECT_GT(stats_of("backward").hits + stats_of("backward").misses, 30);
 }
 
+TEST(RecurrentDraws, FusedSteps) {
+  const auto draw = [] {
+    Network network = any_network();
+    // So many weights that the threads share each step.
+    if (one_in(5)) network.hidden = 260;
+    expect_as_in_float64(network, network.arguments());
+  };
+  EXPECT_THAT(profile_of(40, draw), testing::HasSubstr("kiln:steps"));
+}
+
 TEST(RecurrentDraws, NanIsNotHidden) {
-  for_each_seed(20, [] {
+  for_each_seed(40, [] {
+    const KernelScope kernels(pick<Kernels>({Kernels::Auto, Kernels::OneDnn}));
     Network network = any_network();
     network.steps = std::max<int64_t>(network.steps, 3);
     const Tensors arguments = network.arguments();
@@ -145,16 +156,19 @@ TEST(Recurrent, BackwardRunsAgainOnARetainedGraphAndUnderACheckpoint) {
 TEST(Recurrent, InferenceSeesEachChangeOfAWeight) {
   manual_seed(0);
   const NoGradGuard no_grad;
-  const Network network{Kind::ProjectedLstm};
-  const Tensors arguments = network.arguments();
-  for (size_t i = 3; i < arguments.size(); ++i) {
-    network(arguments);
-    arguments[i] *= 2;
-    expect_close({network(arguments)}, results_of(network, arguments, DType::Float64));
+  for (const Kind kind : kKinds) {
+    const Network network{kind};
+    const Tensors arguments = network.arguments();
+    for (size_t i = 3; i < arguments.size(); ++i) {
+      network(arguments);
+      arguments[i] *= 2;
+      expect_close({network(arguments)}, results_of(network, arguments, DType::Float64));
+    }
   }
 }
 
 TEST(RecurrentCaches, EachSizeAndKindIsInTheKey) {
+  const KernelScope primitives(Kernels::OneDnn);
   manual_seed(0);
   cache::clear();
   std::vector<Network> networks{{.steps = 8}, {.batch = 4}, {.inputs = 6}, {.hidden = 5}, {.hidden = 1}};
@@ -170,6 +184,7 @@ TEST(RecurrentCaches, EachSizeAndKindIsInTheKey) {
 }
 
 TEST(RecurrentCaches, AFewEntriesServeAllLengths) {
+  const KernelScope primitives(Kernels::OneDnn);
   manual_seed(0);
   cache::clear();
   for (int64_t steps = 3; steps < 200; steps += 3) {

@@ -25,13 +25,17 @@ To convert(From value) {
 
 template <class To, class From>
 void convert_all(void* target, int64_t to_step, const void* source, int64_t from_step, int64_t count) {
+  // This file is compiled for the oldest CPUs. Long runs go to loops with the vectors of the one at hand.
   constexpr int64_t kLong = 64;
   auto* to = static_cast<To*>(target);
   const auto* from = static_cast<const From*>(source);
   if (to_step == 1 && from_step == 0) {
-    std::fill_n(to, count, convert<To>(*from));
+    const To value = convert<To>(*from);
+    if constexpr (std::is_same_v<To, float>) {
+      if (count >= kLong && onednn_enabled()) return copy_rows(to, 0, &value, 0, 0, 1, count);
+    }
+    std::fill_n(to, count, value);
   } else if (to_step == 1 && from_step == 1) {
-    // This file is compiled for the oldest CPUs. These two use the vectors of the one at hand.
     if (count >= kLong && std::is_same_v<To, From>) return void(std::memmove(target, source, count * sizeof(To)));
     if constexpr (std::is_same_v<To, double> && std::is_same_v<From, float>) {
       if (count >= kLong && onednn_enabled()) return widen(to, from, count);

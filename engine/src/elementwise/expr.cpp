@@ -2,6 +2,7 @@
 
 #include <numbers>
 #include <unordered_map>
+#include <vector>
 
 namespace kiln::elementwise {
 namespace {
@@ -23,6 +24,7 @@ Expr change_of(X y, const std::array<Expr, 3>& d) {
     case Op::Floor:
     case Op::Round:
     case Op::Trunc:
+    case Op::Scramble:
     case Op::And:
     case Op::Or:
     case Op::Xor:
@@ -141,6 +143,21 @@ Expr differentiate(X formula, size_t operand, X factor) {
     const auto& [a, b, c] = y->arguments;
     const Expr change = change_of(y, {self(self, a), self(self, b), self(self, c)});
     return known[y.get()] = change;
+  };
+  return visit(visit, formula);
+}
+
+Expr substitute(X formula, std::span<const Expr> operands) {
+  std::vector<std::pair<const Expr::Node*, Expr>> known;
+  const auto visit = [&](const auto& self, X y) -> Expr {
+    if (!y.defined() || y->op == Op::Constant) return y;
+    if (y->op == Op::Operand) return operands[y->operand];
+    for (const auto& [node, replaced] : known) {
+      if (node == y.get()) return replaced;
+    }
+    const auto& [a, b, c] = y->arguments;
+    Expr replaced(y->op, self(self, a), self(self, b), self(self, c));
+    return known.emplace_back(y.get(), std::move(replaced)).second;
   };
   return visit(visit, formula);
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
 /// Formulas of one element of each operand. They are data, so they can be differentiated to any order.
 namespace kiln::elementwise {
@@ -52,6 +53,8 @@ enum class Op : uint8_t {
   Round,  ///< A tie goes to the even number.
   Trunc,
   Fmod,
+  /// float32 only, on the bits of its arguments: `scrambled(a + b, c)`, as a number that compares like that.
+  Scramble,
   And,
   Or,
   Xor,
@@ -128,5 +131,7 @@ inline Expr sign(X x) { return (x > 0) - (x < 0); }
 
 /// `factor` times the slope of `formula` along one operand. Where a branch is flat it is 0, whatever the factor.
 Expr differentiate(X formula, size_t operand, X factor);
+/// `formula` with these in the place of its operands. Each step is rounded as it was.
+Expr substitute(X formula, std::span<const Expr> operands);
 
 }  // namespace kiln::elementwise

@@ -28,9 +28,26 @@ HWY_INLINE Vector polynomial(Vector x, float first, Higher... higher) {
   }
 }
 
-// Highway's functions are defined only where the result is finite.
+/// Highway's takes twice the instructions, and like its others is defined only where the result is finite.
 HWY_INLINE Vector full_exp(Vector x) {
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Clamp(x, splat(-105), splat(89))));
+  x = Bounds{splat(-105), splat(89)}.clamp(x);
+  // x = n log(2) + rest. Adding this rounds n, and leaves it in the lowest bits.
+  const Vector rounder = splat(0x1.8p23F);
+  const Vector rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
+  const Vector n = hn::Sub(rounded, rounder);
+  const Vector rest = hn::MulAdd(n, splat(2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  // Fitted to a relative 4e-9.
+  const Vector power = polynomial(rest, 1, 1, 0.499999934F, 0.166665205F, 0.0416683899F, 0.0083687357F, 0.00138145598F);
+#if HWY_TARGET == HWY_AVX3
+  return hn::MulByFloorPow2(power, n);
+#else
+  // In two factors, since 2^n itself may be out of range.
+  const hn::RebindToSigned<Floats> whole;
+  const auto exponent = hn::Sub(hn::BitCast(whole, rounded), hn::BitCast(whole, plus(rounder, -254)));
+  const auto half = hn::ShiftRight<1>(exponent);
+  const auto factor = [](auto biased) HWY_ATTR { return hn::BitCast(kFloats, hn::ShiftLeft<23>(biased)); };
+  return hn::Mul(hn::Mul(power, factor(half)), factor(hn::Sub(exponent, half)));
+#endif
 }
 
 HWY_INLINE Vector full_expm1(Vector x) {
@@ -149,7 +166,8 @@ HWY_INLINE Vector tanh_growth(Vector x) {
 }
 
 /// growth / (growth + 2), with the sign of x. Near 1 it works out the distance to 1, which the gradient depends on.
-HWY_INLINE Vector tanh_from(Vector growth, Vector x) {
+HWY_INLINE Vector full_tanh(Vector x) {
+  const Vector growth = tanh_growth(x);
   const auto is_near_one = hn::Gt(growth, splat(2));
   const Vector ratio = hn::Div(hn::IfThenElse(is_near_one, splat(-2), growth), plus(growth, 2));
   return hn::CopySignToAbs(hn::Add(ratio, hn::IfThenElseZero(is_near_one, splat(1))), x);

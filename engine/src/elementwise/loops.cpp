@@ -9,6 +9,7 @@
 #include <numbers>
 
 #include "dispatch.h"
+#include "elementwise/scramble.h"
 #include "elementwise/special.h"
 #include "elementwise/vector_loops.h"
 
@@ -112,6 +113,7 @@ constexpr Loops plain_loops() {
     set(Op::Round, [](T a) { return std::rint(a); });
     set(Op::Trunc, [](T a) { return std::trunc(a); });
     set(Op::Fmod, [](T a, T b) { return std::fmod(a, b); });
+    if constexpr (std::is_same_v<T, float>) set(Op::Scramble, [](T a, T b, T c) { return scramble(a, b, c); });
   } else {
     loops[static_cast<size_t>(Op::Div)] = divide<T, false>;
     loops[static_cast<size_t>(Op::Fmod)] = divide<T, true>;

@@ -37,9 +37,14 @@ class Program {
 
   const Expr& formula() const { return formula_; }
   bool reads(size_t operand) const { return (reads_ & (1U << operand)) != 0; }
+  /// Its steps and constants, of which there may be `kMostParts` in any mix.
+  size_t parts() const { return steps_.size() + constants_.size(); }
+  static constexpr size_t kMostParts = 57;
+  /// About how many additions it takes the time of.
+  int64_t cost() const { return cost_; }
 
   /// Computes in `dtype`, converting the inputs and the result as needed, on all threads. The inputs broadcast to
-  /// `out`, which may be one of them but must not overlap any otherwise.
+  /// `out`, which may be one of them but must not overlap any otherwise. Deferred ones join the pass.
   void run(DType dtype, const Array& out, std::span<const Argument> inputs) const;
   /// In the type of `out`.
   void run(const Array& out, std::initializer_list<Argument> inputs) const { run(out.dtype, out, inputs); }
@@ -47,6 +52,8 @@ class Program {
   void run(DType dtype, const Stream& out, std::span<const Stream> inputs, int64_t count) const;
 
  private:
+  friend class Blocks;
+
   /// It names values by their place: the operands come first, then the constants, then the temporaries.
   struct Step {
     Op op;
@@ -58,6 +65,7 @@ class Program {
 
   Expr formula_;
   unsigned reads_ = 0;
+  int64_t cost_ = 0;
   std::vector<double> constants_;
   std::vector<Step> steps_;
   size_t result_ = 0;

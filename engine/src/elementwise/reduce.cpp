@@ -1,9 +1,15 @@
 #include "elementwise/reduce.h"
 
+#include <kiln/settings.h>
+
 #include <algorithm>
+#include <bit>
 
 #include "array_math.h"
+#include "elementwise/deferred.h"
 #include "elementwise/loops.h"
+#include "elementwise/sweep.h"
+#include "elementwise/vector_loops.h"
 #include "parallel.h"
 
 namespace kiln::elementwise {
@@ -47,11 +53,12 @@ class Reducer {
     const int64_t width = suits_across() ? kBlock : 1;
     const auto reduce_run = [&](const Run& run) {
       alignas(64) Block totals;
+      Blocks blocks(formula_, reduction_.dtype, width > 1 ? run.length : inner_.sizes[0]);
       for (int64_t done = 0; done < run.length; done += width) {
         const int64_t length = std::min(width, run.length - done);
         Positions at;
         for (size_t k = 0; k <= count_; ++k) at[k] = run.start[k] + (done * run.step[k]);
-        width > 1 ? across(totals, at, run.step, length) : along(totals, at);
+        width > 1 ? across(blocks, totals, at, run.step, length) : along(blocks, totals, at);
         conversion(total, total)(out + (at[0] * size_of(total)), run.step[0], totals.data(), 1, length);
       }
     };
@@ -90,45 +97,66 @@ class Reducer {
     }
   }
 
-  /// Combines the formula's next values with the first `filled` totals. Beyond those, they are the totals.
-  void take_in(Block& totals, int64_t& filled, const Positions& at, const Positions& steps, int64_t length) const {
+  /// The formula's next values as `dtype`, in `room` unless they lie so in an input.
+  const void* values_at(Blocks& blocks, const Positions& at, const Positions& steps, int64_t length, DType dtype,
+                        Block& room) const {
     std::array<Stream, kMostInputs> parts;
     for (size_t k = 0; k < count_; ++k) {
       const auto* data = static_cast<const std::byte*>(streams_[k].data);
       parts[k] = {data + (at[k + 1] * size_of(streams_[k].dtype)), streams_[k].dtype, steps[k + 1]};
     }
-    alignas(64) Block room;
-    const void* values = filled == 0 ? totals.data() : room.data();
-    const Stream target{values, reduction_.total};
     if (formula_.formula()->op != Op::Operand || count_ > 1 || reduction_.dtype != parts[0].dtype) {
-      formula_.run(reduction_.dtype, target, std::span(parts).first(count_), length);
-    } else if (filled > 0 && parts[0].step == 1 && parts[0].dtype == target.dtype) {
-      values = parts[0].data;
+      blocks.run_line({room.data(), dtype}, std::span(parts).first(count_), length);
+    } else if (parts[0].step == 1 && parts[0].dtype == dtype) {
+      return parts[0].data;
     } else {
-      conversion(target.dtype, parts[0].dtype)(const_cast<void*>(values), 1, parts[0].data, parts[0].step, length);
+      conversion(dtype, parts[0].dtype)(room.data(), 1, parts[0].data, parts[0].step, length);
     }
+    return room.data();
+  }
+
+  /// Combines the formula's next values with the first `filled` totals. Beyond those, they are the totals.
+  void take_in(Blocks& blocks, Block& totals, int64_t& filled, const Positions& at, const Positions& steps,
+               int64_t length) const {
+    const DType total = reduction_.total;
+    alignas(64) Block room;
     if (filled == 0) {
+      const void* values = values_at(blocks, at, steps, length, total, totals);
+      if (values != totals.data()) conversion(total, total)(totals.data(), 1, values, 1, length);
       filled = length;
+    } else if (adds_floats_) {
+      add_widened(reinterpret_cast<double*>(totals.data()),
+                  static_cast<const float*>(values_at(blocks, at, steps, length, DType::Float32, room)), length);
     } else {
+      const void* values = values_at(blocks, at, steps, length, total, room);
       combine_(totals.data(), totals.data(), values, values, length);
     }
   }
 
-  void across(Block& totals, const Positions& start, const Positions& steps, int64_t length) const {
+  void across(Blocks& blocks, Block& totals, const Positions& start, const Positions& steps, int64_t length) const {
     int64_t filled = 0;
-    visit(inner_.sizes.size() - 1, 0, start, [&](const Positions& at) { take_in(totals, filled, at, steps, length); });
+    visit(inner_.sizes.size() - 1, 0, start,
+          [&](const Positions& at) { take_in(blocks, totals, filled, at, steps, length); });
   }
 
-  void along(Block& totals, const Positions& start) const {
+  void along(Blocks& blocks, Block& totals, const Positions& start) const {
     Positions steps{};
     for (size_t k = 1; k <= count_; ++k) steps[k] = inner_.steps[k][0];
     int64_t filled = 0;
+    double sum = 0;
     visit(inner_.sizes.size() - 1, 1, start, [&](Positions at) {
       for (int64_t done = 0; done < inner_.sizes[0]; done += kBlock) {
-        take_in(totals, filled, at, steps, std::min(kBlock, inner_.sizes[0] - done));
+        const int64_t length = std::min(kBlock, inner_.sizes[0] - done);
+        if (adds_floats_) {
+          sum += sum_widened(static_cast<const float*>(values_at(blocks, at, steps, length, DType::Float32, totals)),
+                             length);
+        } else {
+          take_in(blocks, totals, filled, at, steps, length);
+        }
         for (size_t k = 1; k <= count_; ++k) at[k] += kBlock * steps[k];
       }
     });
+    if (adds_floats_) totals[0] = std::bit_cast<int64_t>(sum);
     for (; filled > 1; filled -= filled / 2) {
       const auto* upper =
           reinterpret_cast<std::byte*>(totals.data()) + ((filled - (filled / 2)) * size_of(reduction_.total));
@@ -140,6 +168,9 @@ class Reducer {
   const Program& formula_;
   size_t count_;
   Loop combine_;
+  /// The commonest kind has loops of its own.
+  bool adds_floats_ = reduction_.op == Op::Add && reduction_.dtype == DType::Float32 &&
+                      reduction_.total == DType::Float64 && onednn_enabled();
   std::array<double, kMostInputs> numbers_{};
   std::array<Stream, kMostInputs> streams_;
   std::array<Array, kMostOperands> fronts_;  ///< The result, and each input at the start of what is reduced.
@@ -150,6 +181,10 @@ class Reducer {
 
 Array reduce(const Reduction& reduction, const Shape& kept, const Program& formula, std::span<const Argument> inputs) {
   const Shape& shape = reduction.shape;
+  if (reduction.dtype == DType::Float32 && any_deferred(inputs)) {
+    const Fused fused(formula, inputs, shape);
+    return reduce(reduction, kept, fused.program(), fused.arguments());
+  }
   const Array result = Array::empty(join(Shape::filled(shape.size() - kept.size(), 1), kept), reduction.total);
   if (shape.numel() == 0) return filled(kept, reduction.op == Op::Mul ? 1 : 0, reduction.total);
   std::vector<Array> arrays(inputs.size());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "elementwise/scramble.h"
 #include "simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,17 +22,30 @@ using elementwise::Loop;
 using elementwise::Op;
 
 template <class Function>
-void each(void* out, const void* a, const void* b, const void* c, int64_t count) {
-  for_each_vector(count, [=](auto lanes, int64_t i) HWY_ATTR {
+HWY_FLATTEN void each(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  const auto value = [=](auto lanes, int64_t i) HWY_ATTR {
     const auto load = [&](const void* values) HWY_ATTR { return lanes.load(static_cast<const float*>(values) + i); };
     if constexpr (std::is_invocable_v<Function, Vector>) {
-      lanes.store(Function()(load(a)), static_cast<float*>(out) + i);
+      return Function()(load(a));
     } else if constexpr (std::is_invocable_v<Function, Vector, Vector>) {
-      lanes.store(Function()(load(a), load(b)), static_cast<float*>(out) + i);
+      return Function()(load(a), load(b));
     } else {
-      lanes.store(Function()(load(a), load(b), load(c)), static_cast<float*>(out) + i);
+      return Function()(load(a), load(b), load(c));
     }
-  });
+  };
+  // The CPU looks too few instructions ahead to overlap long chains, so the compiler gets several to interleave.
+  constexpr int64_t kTogether = kLanes >= 16 ? 4 : 2;
+  auto* result = static_cast<float*>(out);
+  int64_t first = 0;
+  for (; first + (kTogether * kLanes) <= count; first += kTogether * kLanes) {
+    Vector values[kTogether];
+    KILN_UNROLL
+    for (int64_t v = 0; v < kTogether; ++v) values[v] = value(Whole(), first + (v * kLanes));
+    KILN_UNROLL
+    for (int64_t v = 0; v < kTogether; ++v) Whole().store(values[v], result + first + (v * kLanes));
+  }
+  for_each_vector(count - first,
+                  [=](auto lanes, int64_t i) HWY_ATTR { lanes.store(value(lanes, first + i), result + first + i); });
 }
 
 /// A Function that is right only where `Holds`. The plain loop supplies the other lanes.
@@ -65,19 +79,11 @@ void set_within(elementwise::Loops& loops, Holds /*holds*/, Function /*function*
   loops[static_cast<size_t>(Which)] = each_within<Which, Holds, Function>;
 }
 
-/// In two loops, since the CPU overlaps short chains of instructions better than a long one.
-void tanh_loop(void* result, const void* values, const void* /*b*/, const void* /*c*/, int64_t count) {
-  constexpr int64_t kStretch = 512;
-  std::array<float, kStretch> growths;
-  for (int64_t first = 0; first < count; first += kStretch) {
-    const float* in = static_cast<const float*>(values) + first;
-    float* out = static_cast<float*>(result) + first;
-    const int64_t length = std::min(count - first, kStretch);
-    for_each_vector(
-        length, [&](auto lanes, int64_t i) HWY_ATTR { Whole().store(tanh_growth(lanes.load(in + i)), &growths[i]); });
-    for_each_vector(length, [&](auto lanes, int64_t i) HWY_ATTR {
-      lanes.store(tanh_from(Whole().load(&growths[i]), lanes.load(in + i)), out + i);
-    });
+void scramble_loop(void* out, const void* a, const void* b, const void* c, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const auto at = [i](const void* values) { return static_cast<const float*>(values)[i]; };
+    static_cast<float*>(out)[i] = elementwise::scramble(at(a), at(b), at(c));
   }
 }
 
@@ -111,11 +117,12 @@ void vectorize_loops(elementwise::Loops& loops) {
   set(Op::Log1p, [](V a) HWY_ATTR { return full_log1p(a); });
   set(Op::Logistic, [](V a) HWY_ATTR { return logistic(a); });
   set(Op::NormalCdf, [](V a) HWY_ATTR { return normal_cdf(a); });
-  loops[static_cast<size_t>(Op::Tanh)] = tanh_loop;
+  set(Op::Tanh, [](V a) HWY_ATTR { return full_tanh(a); });
   set(Op::Log2, [](V a) HWY_ATTR { return log_to_base(a, 1, 0, std::numbers::log2e_v<float>); });
   set(Op::Log10,
       [](V a) HWY_ATTR { return log_to_base(a, 0.30102539F, 4.6050390e-06F, std::numbers::log10e_v<float>); });
   set(Op::Erf, [](V a) HWY_ATTR { return full_erf(a); });
+  loops[static_cast<size_t>(Op::Scramble)] = scramble_loop;
   set(Op::Floor, [](V a) HWY_ATTR { return hn::Floor(a); });
   set(Op::Round, [](V a) HWY_ATTR { return hn::Round(a); });
   set(Op::Trunc, [](V a) HWY_ATTR { return hn::Trunc(a); });
@@ -160,6 +167,41 @@ void vectorize_double_loops(elementwise::Loops& loops) {
   loops[static_cast<size_t>(Op::Mul)] = each_double<std::multiplies<>>;
 }
 
+void copy_float_rows(float* to, int64_t to_pitch, const float* from, int64_t from_step, int64_t from_pitch,
+                     int64_t rows, int64_t columns) {
+  for (; rows > 0; --rows, to += to_pitch, from += from_pitch) {
+    if (from_step == 0) {
+      for_each_vector(columns,
+                      [=, value = splat(*from)](auto lanes, int64_t i) HWY_ATTR { lanes.store(value, to + i); });
+    } else {
+      for_each_vector(columns, [=](auto lanes, int64_t i) HWY_ATTR { lanes.store(lanes.load(from + i), to + i); });
+    }
+  }
+}
+
+void add_widened_floats(double* to, const float* from, int64_t count) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] += from[i];
+}
+
+double sum_widened_floats(const float* values, int64_t count) {
+  const hn::ScalableTag<double> doubles;
+  const hn::Rebind<float, decltype(doubles)> floats;
+  constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(doubles));
+  constexpr int64_t kChains = 4;
+  hn::Vec<decltype(doubles)> sums[kChains];
+  for (auto& sum : sums) sum = hn::Zero(doubles);
+  int64_t i = 0;
+  for (; i + (kChains * kStep) <= count; i += kChains * kStep) {
+    KILN_UNROLL
+    for (int64_t k = 0; k < kChains; ++k)
+      sums[k] = hn::Add(sums[k], hn::PromoteTo(doubles, hn::LoadU(floats, values + i + (k * kStep))));
+  }
+  for (; i < count; i += kStep)
+    sums[0] = hn::Add(sums[0], hn::PromoteTo(doubles, hn::LoadN(floats, values + i, static_cast<size_t>(count - i))));
+  return hn::ReduceSum(doubles, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
+}
+
 void widen_floats(double* to, const float* from, int64_t count) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) to[i] = from[i];
@@ -175,6 +217,9 @@ namespace kiln {
 HWY_EXPORT(vectorize_loops);
 HWY_EXPORT(vectorize_double_loops);
 HWY_EXPORT(widen_floats);
+HWY_EXPORT(add_widened_floats);
+HWY_EXPORT(sum_widened_floats);
+HWY_EXPORT(copy_float_rows);
 
 elementwise::Loops elementwise::vectorized(DType dtype, Loops loops) {
   dtype == DType::Float32 ? KILN_SIMD(vectorize_loops)(loops) : KILN_SIMD(vectorize_double_loops)(loops);
@@ -182,6 +227,19 @@ elementwise::Loops elementwise::vectorized(DType dtype, Loops loops) {
 }
 
 void elementwise::widen(double* to, const float* from, int64_t count) { KILN_SIMD(widen_floats)(to, from, count); }
+
+void elementwise::add_widened(double* to, const float* from, int64_t count) {
+  KILN_SIMD(add_widened_floats)(to, from, count);
+}
+
+double elementwise::sum_widened(const float* values, int64_t count) {
+  return KILN_SIMD(sum_widened_floats)(values, count);
+}
+
+void elementwise::copy_rows(float* to, int64_t to_pitch, const float* from, int64_t from_step, int64_t from_pitch,
+                            int64_t rows, int64_t columns) {
+  KILN_SIMD(copy_float_rows)(to, to_pitch, from, from_step, from_pitch, rows, columns);
+}
 
 }  // namespace kiln
 #endif

@@ -1,9 +1,11 @@
 #include "attention/fused.h"
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 
-#include "array_math.h"
-#include "attention/scores.h"
+#include "attention/mask_map.h"
+#include "elementwise/vector_loops.h"
 #include "kernels/gemm.h"
 #include "parallel.h"
 #include "profile.h"
@@ -11,61 +13,43 @@
 namespace kiln::attention {
 namespace {
 
+/// The most keys of a tile.
+constexpr int64_t kTileKeys = 6 * MaskMap::kKeys;
+
 template <class T>
 struct Matrix {
   T* data;
   int64_t pitch;
 
-  Matrix from_row(int64_t row) const { return {data == nullptr ? nullptr : data + (row * pitch), pitch}; }
+  Matrix from_row(int64_t row) const { return {data + (row * pitch), pitch}; }
   operator Matrix<const T>() const { return {data, pitch}; }
 };
 
-/// The matrix of one head, in the memory of `array` that starts at `data`.
+/// An array as a matrix for each head.
 template <class T>
-Matrix<T> matrix_of(const Array& array, T* data, int64_t head) {
-  if (data == nullptr) return {nullptr, 0};
-  for (int64_t axis = array.rank() - 3; axis >= 0; head /= array.shape[axis--]) {
-    data += head % array.shape[axis] * array.strides[axis];
+struct Heads {
+  explicit Heads(const Array& given) : array(given) {
+    if constexpr (std::is_const_v<T>) {
+      data = given.read<float>();
+    } else {
+      data = given.write<float>();
+    }
   }
-  return {data, array.strides[array.rank() - 2]};
-}
+  Matrix<T> operator[](int64_t head) const { return {data + start_of(array, head), array.strides[array.rank() - 2]}; }
 
-/// The rows of a head lie apart in memory. Unless they are asked for early, each one stalls a product that is short.
-void prefetch_head(const Array& array, const float* data, int64_t head) {
-  constexpr int64_t kLine = 16;
-  constexpr int64_t kMostFloats = 4096;
-  const int64_t rows = array.shape[array.rank() - 2];
-  const int64_t columns = array.shape.back();
-  if (rows * columns > kMostFloats) return;
-  const Matrix matrix = matrix_of(array, data, head);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < columns; i += kLine) __builtin_prefetch(matrix.from_row(row).data + i, 0, 2);
-  }
-}
+  const Array& array;
+  T* data;
+};
 
-/// c = a b, for c of `rows` by `columns`.
-void multiply(Matrix<const float> a, Matrix<const float> b, Matrix<float> c, int64_t rows, int64_t columns,
-              int64_t depth) {
+/// c = a b, for c of `rows` by `columns`. `a_step` is 1, or with a pitch of 1 the pitch of a's transpose.
+void multiply(Matrix<const float> a, int64_t a_step, Matrix<const float> b, Matrix<float> c, int64_t rows,
+              int64_t columns, int64_t depth, bool accumulate) {
   gemm::multiply({.rows = rows,
                   .columns = columns,
                   .depth = depth,
                   .a = a.data,
                   .a_rows = {a.pitch},
-                  .b = b.data,
-                  .b_step = b.pitch,
-                  .c = c.data,
-                  .c_rows = {c.pitch}});
-}
-
-/// The same with the transpose of a.
-void multiply_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<float> c, int64_t rows, int64_t columns,
-                         int64_t depth, bool accumulate) {
-  gemm::multiply({.rows = rows,
-                  .columns = columns,
-                  .depth = depth,
-                  .a = a.data,
-                  .a_rows = {1},
-                  .a_step = a.pitch,
+                  .a_step = a_step,
                   .b = b.data,
                   .b_step = b.pitch,
                   .c = c.data,
@@ -73,139 +57,318 @@ void multiply_transposed(Matrix<const float> a, Matrix<const float> b, Matrix<fl
                   .accumulate = accumulate});
 }
 
-/// What the threads of one pass share.
+/// The rows of a head lie apart in memory. Unless they are asked for early, each one stalls a product that is short.
+void prefetch(Matrix<const float> matrix, int64_t rows, int64_t columns) {
+  constexpr int64_t kLine = 16;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < columns; i += kLine) __builtin_prefetch(matrix.from_row(row).data + i, 0, 2);
+  }
+}
+
+/// With the order in memory of `model`, but for whole rows.
+Array ordered_like(const Array& model, int64_t width) {
+  Shape shape = model.shape;
+  shape.back() = width;
+  check_shape("attention", shape);
+  Shape axes = axes_by_stride(model.shape, model.strides);
+  std::stable_partition(axes.begin(), axes.end(), [&](int64_t axis) { return axis != model.rank() - 1; });
+  return Array::strided(shape, strides_in_order(shape, axes), DType::Float32);
+}
+
+/// What the threads of one pass share. A task is a block of one head's queries.
 struct Job {
   const Operands& in;
   const Settings& settings;
-  const float* query = in.query.read<float>();
-  const float* key = in.key.read<float>();
-  const float* value = in.value.read<float>();
-  const float* mask = in.mask.read<float>();
+  Heads<const float> query{in.query};
+  Heads<const float> key{in.key};
+  Heads<const float> value{in.value};
   int64_t heads = in.query.shape.slice(0, in.query.rank() - 2).numel();
+  int64_t group = heads / in.key.shape.slice(0, in.key.rank() - 2).numel();  ///< The heads that share a key.
   int64_t queries = in.query.shape[in.query.rank() - 2];
   int64_t keys = in.key.shape[in.key.rank() - 2];
   int64_t key_size = in.key.shape.back();
   int64_t value_size = in.value.shape.back();
+  int64_t blocks = ceil_div(queries, kQueries);
+  std::optional<MaskMap> mask = in.mask.defined() ? std::optional(MaskMap(in.mask, settings.is_causal)) : std::nullopt;
 
-  /// `products` is how often the pass does the forward pass's work.
-  void run(const char* direction, double products, FunctionRef<void(int64_t, int64_t)> body) const {
-    const double flops = 2 * static_cast<double>(queries * keys) * static_cast<double>(key_size + value_size);
-    const profile::Span span({"attention", direction, "kiln"}, in.query.shape,
-                             products * flops * static_cast<double>(heads));
-    parallel_for(heads, static_cast<int64_t>(16 * kGrain / flops), body);
+  int64_t keys_for(int64_t block) const {
+    return settings.is_causal ? std::min({keys, queries, (block + 1) * kQueries}) : keys;
+  }
+
+  /// Calls `body(part, first task, end)` for shares of about the same work. `products` is how often the pass does the
+  /// forward pass's.
+  void run(const char* direction, double products, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
+    const double flops = 2 * static_cast<double>(heads * queries) * static_cast<double>(keys * (key_size + value_size));
+    const profile::Span span({"attention", direction, "kiln"}, in.query.shape, products * flops);
+    std::vector<int64_t> work((heads * blocks) + 1);
+    for (int64_t task = 0; task < heads * blocks; ++task) {
+      const int64_t block = task % blocks;
+      int64_t cells = ceil_div(keys_for(block), MaskMap::kKeys);
+      if (mask) {
+        const auto* all = mask->cells(task / blocks, block);
+        cells = std::count_if(all, all + cells, [](const auto& cell) { return cell.drop <= MaskMap::kVanishing; });
+      }
+      work[task + 1] = work[task] + ((cells + 1) * ceil_div(std::min(kQueries, queries - (block * kQueries)), 16));
+    }
+    const auto tasks = static_cast<double>(heads * blocks);
+    const int64_t parts =
+        Partition(heads * blocks, static_cast<int64_t>(std::min(16 * kGrain / flops, 1.0) * tasks)).parts();
+    const auto start = [&](int64_t part) {
+      return std::ranges::lower_bound(work, work.back() * part / parts) - work.begin();
+    };
+    parallel_for(parts, 1, [&](int64_t part, int64_t /*end*/) { body(part, start(part), start(part + 1)); });
   }
 };
 
-/// One thread's memory, and the weights of the queries that it is at.
-class Weights {
+/// One thread's memory, and the task that it is at.
+class Block {
  public:
-  explicit Weights(const Job& job)
+  explicit Block(const Job& job)
       : job_(job),
-        pitch_(round_up(job.keys, gemm::lanes())),
-        block_rows_(std::min(job.queries, kTileRows * std::max<int64_t>(kBlockFloats / kTileRows / pitch_, 1))),
-        key_columns_(room(job.key_size)),
-        weights_(room(block_rows_)),
-        kept_(job.settings.dropout ? room(block_rows_) : weights_) {}
+        query_columns_(room(job.key_size)),
+        scores_(room(kTileKeys)),
+        kept_(room(job.settings.dropout ? 2 * kTileKeys : 0)) {}
 
-  int64_t block_rows() const { return block_rows_; }
-  /// Zeros, in rows that hold whole vectors with an element for each key.
-  Matrix<float> room(int64_t rows) {
-    auto* data = buffers_.emplace_back(Buffer::floats(rows * pitch_)).data<float>();
-    std::fill_n(data, rows * pitch_, 0.0F);
-    return {data, pitch_};
+  /// Rows of a tile.
+  Matrix<float> room(int64_t count) {
+    return {buffers_.emplace_back(Buffer::floats(count * kQueries)).data<float>(), kQueries};
   }
 
-  /// Calls `use(first query, the weights, the weights after dropout)` for each block of one head's queries.
-  void for_each_block(int64_t head, FunctionRef<void(int64_t, const Scores&, Matrix<float>)> use) const {
-    const Matrix key = matrix_of(job_.in.key, job_.key, head);
-    gemm::transpose(key.data, key.pitch, job_.keys, job_.key_size, key_columns_.data, pitch_);
-    const Matrix query = matrix_of(job_.in.query, job_.query, head);
-    const Matrix mask = matrix_of(job_.in.mask, job_.mask, head);
-    const auto& [scale, is_causal, dropout] = job_.settings;
-    for (int64_t first = 0; first < job_.queries; first += block_rows_) {
-      const int64_t rows = std::min(block_rows_, job_.queries - first);
-      const Scores scores{weights_.data, rows, is_causal ? std::min(job_.keys, first + rows) : job_.keys, pitch_,
-                          static_cast<float>(scale)};
-      const int64_t padded = round_up(scores.columns, gemm::lanes());
-      multiply(query.from_row(first), key_columns_, weights_, rows, padded, job_.key_size);
-      normalize(scores, mask.from_row(first).data, mask.pitch, is_causal ? first + 1 : job_.keys);
-      for (int64_t row = 0; dropout && row < rows; ++row) {
-        dropout->apply(weights_.from_row(row).data, kept_.from_row(row).data, padded,
-                       ((head * job_.queries) + first + row) * job_.keys);
+  void start(int64_t task) {
+    head = task / job_.blocks;
+    block_ = task % job_.blocks;
+    first = block_ * kQueries;
+    rows = std::min(kQueries, job_.queries - first);
+    columns = round_up(rows, gemm::lanes());
+    key = job_.key[head / job_.group];
+    value = job_.value[head / job_.group];
+    query = job_.query[head].from_row(first);
+    if (job_.keys <= kTileKeys && block_ == 0)
+      prefetch(key, job_.keys, job_.key_size), prefetch(value, job_.keys, job_.value_size);
+    std::array<float, kQueries> scales;
+    scales.fill(static_cast<float>(job_.settings.scale));
+    scale_columns(to_columns(query, job_.key_size, query_columns_), scales.data());
+  }
+
+  /// The block's rows of a matrix, as the columns of a tile.
+  Tile to_columns(Matrix<const float> matrix, int64_t size, Matrix<float> to) const {
+    const float zero = 0;
+    if (rows < columns)
+      elementwise::copy_rows(to.data + columns - gemm::lanes(), kQueries, &zero, 0, 0, size, gemm::lanes());
+    gemm::transpose(matrix.data, matrix.pitch, rows, size, to.data, kQueries);
+    return {to.data, size, columns};
+  }
+
+  /// Calls `use(first key, scores)` for each tile that can matter. Without `may_skip`, those of zero weights do.
+  void for_each_tile(bool may_skip, FunctionRef<void(int64_t, const Tile&)> use) {
+    constexpr int64_t kCell = MaskMap::kKeys;
+    const int64_t keys = job_.keys_for(block_);
+    const MaskMap::Cell* cells = job_.mask ? job_.mask->cells(head, block_) : nullptr;
+    std::optional<float> least_drop;
+    const auto is_hidden = [&](int64_t at) {
+      if (!may_skip || cells == nullptr || cells[at / kCell].drop <= MaskMap::kVanishing) return false;
+      if (!least_drop) least_drop = drop_that_hides();
+      return cells[at / kCell].drop > *least_drop;
+    };
+    for (int64_t begin = 0, end = 0; begin < keys; begin = std::max(end, begin + kCell)) {
+      for (end = begin; end < std::min(keys, begin + kTileKeys) && !is_hidden(end);) end = std::min(keys, end + kCell);
+      if (end == begin) continue;
+      const Tile scores{scores_.data, end - begin, columns};
+      multiply(key.from_row(begin), 1, query_columns_, scores_, scores.rows, columns, job_.key_size, false);
+      for (int64_t at = begin; job_.mask && at < end; at += kCell) {
+        if (!cells[at / kCell].is_clear)
+          job_.mask->apply(head, first, rows, at,
+                           {scores_.from_row(at - begin).data, std::min(kCell, end - at), columns});
       }
-      use(first, scores, kept_);
+      if (job_.settings.is_causal && end > first + 1) hide_triangle(scores, begin - first);
+      use(begin, scores);
     }
   }
 
+  /// What dropout multiplies a tile's weights by. Null without dropout.
+  const float* dropout_factors(int64_t first_key, const Tile& weights) const {
+    if (!job_.settings.dropout) return nullptr;
+    float* by_query = kept_.from_row(kTileKeys).data;
+    std::fill_n(by_query, columns * weights.rows, 1);
+    for (int64_t row = 0; row < rows; ++row) {
+      float* factors = by_query + (row * weights.rows);
+      job_.settings.dropout->apply(factors, factors, weights.rows,
+                                   (((head * job_.queries) + first + row) * job_.keys) + first_key);
+    }
+    gemm::transpose(by_query, weights.rows, columns, weights.rows, kept_.data, kQueries);
+    return kept_.data;
+  }
+
+  int64_t head = 0;
+  int64_t first = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;  ///< `rows`, in whole vectors.
+  Matrix<const float> query{};
+  Matrix<const float> key{};
+  Matrix<const float> value{};
+
  private:
-  static constexpr int64_t kTileRows = 24;  // Whole tiles of the matrix product.
-  static constexpr int64_t kBlockFloats = 8192;
+  /// More than the scores can make up for. Infinite if a hidden value would still show, as NaN.
+  float drop_that_hides() {
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    if (std::exchange(measured_, head / job_.group) != head / job_.group) {
+      const bool is_finite = largest_magnitude(value.data, job_.keys, value.pitch, job_.value_size) < kInfinity;
+      largest_key_ = is_finite ? largest_magnitude(key.data, job_.keys, key.pitch, job_.key_size) : kInfinity;
+    }
+    return MaskMap::kVanishing + (4 * static_cast<float>(job_.key_size) * largest_key_ *
+                                  largest_magnitude(query_columns_.data, job_.key_size, kQueries, rows));
+  }
 
   const Job& job_;
-  int64_t pitch_;
-  int64_t block_rows_;
   std::vector<Buffer> buffers_;
-  Matrix<float> key_columns_;
-  Matrix<float> weights_;
+  Matrix<float> query_columns_;
+  Matrix<float> scores_;
   Matrix<float> kept_;
+  int64_t block_ = 0;
+  int64_t measured_ = -1;
+  float largest_key_ = 0;
+};
+
+/// The gradients of one key and value, as far as one thread's queries go.
+struct SharedGradients {
+  SharedGradients(const Job& job, int64_t its_head)
+      : head(its_head),
+        memory(Buffer::floats(job.keys * (job.key_size + job.value_size))),
+        key{memory.data<float>(), job.key_size},
+        value{key.from_row(job.keys).data, job.value_size} {
+    std::fill_n(key.data, job.keys * (job.key_size + job.value_size), 0);
+  }
+
+  int64_t head;
+  Buffer memory;
+  Matrix<float> key;
+  Matrix<float> value;
+};
+
+/// One thread's backward pass.
+class BackwardBlock {
+ public:
+  explicit BackwardBlock(const Job& job) : job_(job), block_(job) {}
+
+  void run(int64_t task, const Heads<const float>& output, const Heads<const float>& dy, const float* statistics,
+           const Heads<float>& dquery, const SharedGradients& shared) {
+    block_.start(task);
+    const int64_t rows = block_.rows;
+    const Matrix given = dy[block_.head].from_row(block_.first);
+    const Matrix result = output[block_.head].from_row(block_.first);
+    const Matrix target = dquery[block_.head].from_row(block_.first);
+    prefetch(result, rows, job_.value_size);
+    block_.to_columns(given, job_.value_size, given_columns_);
+    prefetch(target, rows, job_.key_size);
+    std::array<float, kQueries> largest{};
+    std::array<float, kQueries> inverse{};
+    std::array<float, kQueries> expected{};
+    statistics += 2 * ((block_.head * job_.queries) + block_.first);
+    std::copy_n(statistics, rows, largest.begin());
+    std::copy_n(statistics + rows, rows, inverse.begin());
+    for (int64_t row = 0; row < rows; ++row)
+      expected[row] = dot(given.from_row(row).data, result.from_row(row).data, job_.value_size);
+
+    bool adds = false;
+    const bool is_finite = largest_magnitude(expected.data(), 1, 0, rows) < std::numeric_limits<float>::infinity();
+    block_.for_each_tile(is_finite, [&](int64_t first, const Tile& weights) {
+      const Matrix<const float> key = block_.key.from_row(first);
+      multiply(block_.value.from_row(first), 1, given_columns_, dscores_, weights.rows, weights.columns,
+               job_.value_size, false);
+      const float* factors = block_.dropout_factors(first, weights);
+      if (factors != nullptr) multiply_by({dscores_.data, weights.rows, weights.columns}, factors);
+      differentiate(weights, largest.data(), inverse.data(), expected.data(), static_cast<float>(job_.settings.scale),
+                    dscores_.data);
+      if (factors != nullptr) multiply_by(weights, factors);
+      multiply({weights.data, kQueries}, 1, given, shared.value.from_row(first), weights.rows, job_.value_size, rows,
+               true);
+      multiply(dscores_, 1, block_.query, shared.key.from_row(first), weights.rows, job_.key_size, rows, true);
+      multiply({key.data, 1}, key.pitch, dscores_, dquery_columns_, job_.key_size, weights.columns, weights.rows,
+               std::exchange(adds, true));
+    });
+    if (!adds) std::fill_n(dquery_columns_.data, job_.key_size * kQueries, 0);
+    gemm::transpose(dquery_columns_.data, kQueries, job_.key_size, rows, target.data, target.pitch);
+  }
+
+ private:
+  const Job& job_;
+  Block block_;
+  Matrix<float> given_columns_ = block_.room(job_.value_size);
+  Matrix<float> dscores_ = block_.room(kTileKeys);
+  Matrix<float> dquery_columns_ = block_.room(job_.key_size);
 };
 
 }  // namespace
 
-Array forward(const Operands& in, const Settings& settings) {
+Result forward(const Operands& in, const Settings& settings) {
   const Job job{in, settings};
-  Shape shape = in.query.shape;
-  shape.back() = job.value_size;
-  check_shape("attention", shape);
-  Array y =
-      Array::strided(shape, strides_in_order(shape, axes_by_stride(in.query.shape, in.query.strides)), DType::Float32);
-  auto* out = y.write<float>();
-  job.run("forward", 1, [&](int64_t begin, int64_t end) {
-    const Weights weights(job);
-    for (int64_t head = begin; head < end; ++head) {
-      prefetch_head(in.query, job.query, head);
-      prefetch_head(in.value, job.value, head);
-      prefetch_head(y, out, head);
-      weights.for_each_block(head, [&](int64_t first, const Scores& scores, Matrix<float> kept) {
-        multiply(kept, matrix_of(in.value, job.value, head), matrix_of(y, out, head).from_row(first), scores.rows,
-                 job.value_size, scores.columns);
+  Result result{ordered_like(in.query, job.value_size), Array::empty({job.heads, 2 * job.queries})};
+  const Heads<float> output(result.output);
+  auto* statistics = result.statistics.write<float>();
+  job.run("forward", 1, [&](int64_t /*part*/, int64_t begin, int64_t end) {
+    Block block(job);
+    const Matrix sums = block.room(job.value_size);
+    for (int64_t task = begin; task < end; ++task) {
+      block.start(task);
+      const Matrix target = output[block.head].from_row(block.first);
+      prefetch(target, block.rows, job.value_size);
+      // Not -inf, so that a query that sees nothing has the powers 0 and not NaN.
+      std::array<float, kQueries> largest;
+      largest.fill(std::numeric_limits<float>::lowest());
+      std::array<float, kQueries> total{};
+      bool adds = false;
+      block.for_each_tile(true, [&](int64_t first, const Tile& scores) {
+        take_powers(scores, largest.data(), total.data(), {sums.data, adds ? job.value_size : 0, scores.columns});
+        if (const float* factors = block.dropout_factors(first, scores)) multiply_by(scores, factors);
+        multiply({block.value.from_row(first).data, 1}, block.value.pitch, {scores.data, kQueries}, sums,
+                 job.value_size, scores.columns, scores.rows, std::exchange(adds, true));
       });
+      if (!adds) std::fill_n(sums.data, job.value_size * kQueries, 0);
+      for (float& sum : total) sum = sum == 0 ? 0 : 1 / sum;
+      scale_columns({sums.data, job.value_size, block.columns}, total.data());
+      gemm::transpose(sums.data, kQueries, job.value_size, block.rows, target.data, target.pitch);
+      float* own = statistics + (2 * ((block.head * job.queries) + block.first));
+      std::copy_n(total.begin(), block.rows, std::copy_n(largest.begin(), block.rows, own));
     }
   });
-  return y;
+  return result;
 }
 
-std::array<Array, 3> backward(const Operands& in, const Settings& settings, const Array& dy) {
+std::array<Array, 3> backward(const Operands& in, const Settings& settings, const Result& result, const Array& dy) {
   const Job job{in, settings};
-  const auto* upstream = dy.read<float>();
-  const std::array gradients{Array::like(in.query), Array::like(in.key), Array::like(in.value)};
-  // The first block of a causal head does not reach every key.
-  if (settings.is_causal) std::for_each(gradients.begin() + 1, gradients.end(), [](const Array& sum) { fill(sum, 0); });
-  const std::array out{gradients[0].write<float>(), gradients[1].write<float>(), gradients[2].write<float>()};
-  job.run("backward", 2.5, [&](int64_t begin, int64_t end) {
-    Weights weights(job);
-    const Matrix value_columns = weights.room(job.value_size);
-    const Matrix dscores = weights.room(weights.block_rows());
-    for (int64_t head = begin; head < end; ++head) {
-      prefetch_head(in.query, job.query, head);
-      prefetch_head(dy, upstream, head);
-      for (size_t i = 0; i < out.size(); ++i) prefetch_head(gradients[i], out[i], head);
-      const Matrix value = matrix_of(in.value, job.value, head);
-      gemm::transpose(value.data, value.pitch, job.keys, job.value_size, value_columns.data, value_columns.pitch);
-      const auto gradient = [&](size_t i) { return matrix_of(gradients[i], out[i], head); };
-      weights.for_each_block(head, [&](int64_t first, const Scores& scores, Matrix<float> kept) {
-        const bool adds = settings.is_causal || first > 0;
-        const Matrix given = matrix_of(dy, upstream, head).from_row(first);
-        multiply_transposed(kept, given, gradient(2), scores.columns, job.value_size, scores.rows, adds);
-        multiply(given, value_columns, dscores, scores.rows, round_up(scores.columns, gemm::lanes()), job.value_size);
-        differentiate(scores, kept.data, dscores.data);
-        multiply(dscores, matrix_of(in.key, job.key, head), gradient(0).from_row(first), scores.rows, job.key_size,
-                 scores.columns);
-        multiply_transposed(dscores, matrix_of(in.query, job.query, head).from_row(first), gradient(1), scores.columns,
-                            job.key_size, scores.rows, adds);
-      });
+  const Heads<const float> output(result.output);
+  const Heads<const float> upstream(dy);
+  const auto* statistics = result.statistics.read<float>();
+  const std::array gradients{ordered_like(in.query, job.key_size), ordered_like(in.key, job.key_size),
+                             ordered_like(in.value, job.value_size)};
+  const std::array out{Heads<float>(gradients[0]), Heads<float>(gradients[1]), Heads<float>(gradients[2])};
+  const int64_t tasks_of_a_key = job.group * job.blocks;
+  // The thread that starts on a key writes its gradients. What a later one has for it is added in the end.
+  std::vector<std::optional<SharedGradients>> rests(available_threads());
+  job.run("backward", 2.5, [&](int64_t part, int64_t begin, int64_t end) {
+    BackwardBlock block(job);
+    for (int64_t task = begin; task < end;) {
+      SharedGradients shared(job, task / tasks_of_a_key);
+      const bool is_first = task % tasks_of_a_key == 0;
+      for (; task < std::min(end, (shared.head + 1) * tasks_of_a_key); ++task)
+        block.run(task, output, upstream, statistics, out[0], shared);
+      if (!is_first) {
+        rests[part] = std::move(shared);
+        continue;
+      }
+      for (const auto& [to, from] : {std::pair(out[1][shared.head], shared.key), {out[2][shared.head], shared.value}})
+        elementwise::copy_rows(to.data, to.pitch, from.data, 1, from.pitch, job.keys, from.pitch);
     }
   });
+  for (const auto& rest : rests) {
+    if (!rest) continue;
+    for (const auto& [to, from] : {std::pair(out[1][rest->head], rest->key), {out[2][rest->head], rest->value}}) {
+      for (int64_t row = 0; row < job.keys; ++row) {
+        float* sum = to.from_row(row).data;
+        std::transform(sum, sum + from.pitch, from.from_row(row).data, sum, std::plus());
+      }
+    }
+  }
   return gradients;
 }
 

@@ -4,16 +4,17 @@
 
 #include "dropout/mask.h"
 
-/// Float32 attention that works out the weights of a few queries at a time, while they are in the cache. Backward works
-/// them out again, so memory grows with the length of a sequence and not with its square.
+/// Float32 attention, one tile of keys by queries at a time, while that is in the cache. Backward works the weights out
+/// again, so memory grows with the length of a sequence and not with its square.
 namespace kiln::attention {
 
-/// With the same batch dimensions, and elements that are neighbours along the last dimension.
+/// With the same batch dimensions, and elements that are neighbours along the last dimension. Key and value may both
+/// have a size of 1 for the last batch dimensions, over which they are shared.
 struct Operands {
   Array query;
   Array key;
   Array value;
-  Array mask;  ///< Added to the scores, if defined.
+  Array mask;  ///< If defined, bool for what is visible, or float32 to add to the scores.
 };
 
 struct Settings {
@@ -22,9 +23,13 @@ struct Settings {
   std::optional<DropoutMask> dropout;
 };
 
-/// The result has the query's order in memory, so joining the heads again copies nothing.
-Array forward(const Operands& in, const Settings& settings);
+struct Result {
+  Array output;      ///< With the query's order in memory, so joining the heads again copies nothing.
+  Array statistics;  ///< Each query's largest score, and what its powers are multiplied by.
+};
+
+Result forward(const Operands& in, const Settings& settings);
 /// The gradients of query, key and value.
-std::array<Array, 3> backward(const Operands& in, const Settings& settings, const Array& dy);
+std::array<Array, 3> backward(const Operands& in, const Settings& settings, const Result& result, const Array& dy);
 
 }  // namespace kiln::attention

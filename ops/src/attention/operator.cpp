@@ -15,6 +15,7 @@
 #include "attention_weights.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "lazy_copy.h"
 #include "operator.h"
 
 namespace kiln {
@@ -58,7 +59,7 @@ attention::Settings settings_of(const Tensor& query, const AttentionOptions& opt
   return settings;
 }
 
-/// Its inputs are the query, the key, the value and an additive mask.
+/// Its inputs are the query, the key, the value and a mask.
 struct Attention final : autograd::Operator {
   Attention(const Shape& of_scores, const attention::Settings& given)
       : Operator(kOp, Kind::Fast), scores(of_scores), settings(given) {}
@@ -68,15 +69,20 @@ struct Attention final : autograd::Operator {
         is_accelerated(call.input(0)) && is_accelerated(call.input(1)) && is_accelerated(call.input(2));
     if (!is_fast || call.needs(3) || prefers_onednn()) return {};
     for (size_t i = 0; i < 4; ++i) call.save_input(i, call.input(i));
-    return attention::forward(operands(call), settings);
+    attention::Result result = attention::forward(operands(call), settings);
+    if (call.records()) call.save_extra(0, lazy_copy(result.output));
+    call.save_extra(1, result.statistics);
+    return std::move(result.output);
   }
 
   Tensor composite(const autograd::Tensors& x) const override {
-    return matmul(weights_of(x[0].expand(batched(array_of(kOp, x[0]))), x[1], x[3], settings), x[2]);
+    return matmul(weights_of(x[0].expand(batched(array_of(kOp, x[0]))), x[1], additive(x[3]), settings), x[2]);
   }
 
   void backward(autograd::Backward& pass) const override {
-    const auto gradients = attention::backward(operands(pass), settings, with_whole_rows(pass.grad()));
+    attention::Result result{pass.extra(0), pass.extra(1)};
+    see_through_lazy_copy(result.output);
+    const auto gradients = attention::backward(operands(pass), settings, result, with_whole_rows(pass.grad()));
     for (size_t i = 0; i < gradients.size(); ++i) pass.set(i, gradients[i]);
   }
 
@@ -85,7 +91,18 @@ struct Attention final : autograd::Operator {
   Shape batched(const Array& array) const { return join(scores.slice(0, scores.size() - 2), matrix_shape(array)); }
 
   attention::Operands operands(const auto& call) const {
-    const auto operand = [&](size_t i) { return with_whole_rows(call.input(i)).expand(batched(call.input(i))); };
+    Shape shared = scores.slice(0, scores.size() - 2);
+    const auto is_shared = [&](const Array& x, int64_t axis) {
+      const int64_t own = axis - scores.size() + x.rank();
+      return own < 0 || x.shape[own] == 1;
+    };
+    for (int64_t axis = shared.size() - 1;
+         axis >= 0 && is_shared(call.input(1), axis) && is_shared(call.input(2), axis); --axis)
+      shared[axis] = 1;
+    const auto operand = [&](size_t i) {
+      const Array& x = call.input(i);
+      return with_whole_rows(x).expand(i == 0 ? batched(x) : join(shared, matrix_shape(x)));
+    };
     Array mask = call.input(3);
     if (mask.defined()) {
       Shape rows = mask.shape.empty() ? Shape{1} : mask.shape;
@@ -172,9 +189,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   }
   const attention::Settings settings = settings_of(query, options);
   if (key_batch != batch_of(k) || value_batch != batch_of(v)) {
-    return attend_in_groups(query, key, value, additive(options.attn_mask), scores, settings);
+    return attend_in_groups(query, key, value, options.attn_mask, scores, settings);
   }
-  return call(Attention(scores, settings), query, key, value, additive(options.attn_mask));
+  return call(Attention(scores, settings), query, key, value, options.attn_mask);
 }
 
 }  // namespace kiln

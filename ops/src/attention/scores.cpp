@@ -1,6 +1,7 @@
 #include "attention/scores.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "simd.h"
@@ -9,72 +10,121 @@
 #define HWY_TARGET_INCLUDE "attention/scores.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include "vectors-inl.h"
+#include "elementwise/functions-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 
-using attention::Scores;
+using attention::kQueries;
+using attention::Tile;
 
-// Each step covers several rows before the next begins, so that the latencies of short rows overlap.
-constexpr int64_t kRowsTogether = 8;
+/// Calls `body<Count>(first element)` to cover a column of vectors. Several at once keep the CPU busy.
+template <class Body>
+HWY_INLINE void down_column(const Tile& tile, int64_t column, const Body& body) {
+  constexpr int kTogether = kLanes >= 16 ? 4 : 2;
+  int64_t row = 0;
+  for (; row + kTogether <= tile.rows; row += kTogether) body.template operator()<kTogether>((row * kQueries) + column);
+  for (; row < tile.rows; ++row) body.template operator()<1>((row * kQueries) + column);
+}
 
-void normalize_scores(Scores s, const float* mask, int64_t mask_pitch, int64_t visible) {
-  const Vector hidden = splat(-std::numeric_limits<float>::infinity());
-  for (int64_t first = 0; first < s.rows; first += kRowsTogether) {
-    const int64_t end = std::min(s.rows, first + kRowsTogether);
-    Vector of_row[kRowsTogether];
-    for (int64_t row = first; row < end; ++row) {
-      float* values = s.data + (row * s.pitch);
-      const int64_t seen = std::min(s.columns, visible + row);
-      // Not -inf, so that a row of -inf has the powers 0 and not NaN.
-      Vector largest = splat(std::numeric_limits<float>::lowest());
-      for_each_vector(s.columns, [&](auto lanes, int64_t i) HWY_ATTR {
-        Vector score = hn::Mul(Whole().load(values + i), splat(s.scale));
-        if (mask != nullptr) score = hn::Add(score, lanes.load(mask + (row * mask_pitch) + i));
-        if (i + kLanes > seen) {
-          score =
-              hn::IfThenElse(hn::FirstN(kFloats, static_cast<size_t>(std::max<int64_t>(seen - i, 0))), score, hidden);
-        }
-        Whole().store(score, values + i);
-        largest = hn::Max(largest, score);
-      });
-      of_row[row - first] = hn::MaxOfLanes(kFloats, largest);
-    }
-    for (int64_t row = first; row < end; ++row) {
-      float* values = s.data + (row * s.pitch);
-      Vector total = splat(0);
-      for (int64_t i = 0; i < s.columns; i += kLanes) {
-        const Vector shifted = hn::Sub(Whole().load(values + i), of_row[row - first]);
-        const Vector power = hn::IfThenElse(hn::IsNaN(shifted), shifted, hn::Exp(kFloats, shifted));
-        Whole().store(power, values + i);
-        total = hn::Add(total, power);
-      }
-      total = hn::SumOfLanes(kFloats, total);
-      of_row[row - first] = hn::IfThenZeroElse(hn::Eq(total, splat(0)), hn::Div(splat(1), total));
-    }
-    for (int64_t row = first; row < end; ++row) {
-      float* values = s.data + (row * s.pitch);
-      for (int64_t i = 0; i < s.columns; i += kLanes) {
-        Whole().store(hn::Mul(Whole().load(values + i), of_row[row - first]), values + i);
-      }
-    }
+/// Replaces each vector by `value(it, its first element, its column)`.
+template <class Value>
+HWY_INLINE void transform(const Tile& tile, const Value& value) {
+  for (int64_t row = 0; row < tile.rows * kQueries; row += kQueries) {
+    for (int64_t column = 0; column < tile.columns; column += kLanes)
+      Whole().store(value(Whole().load(tile.data + row + column), row + column, column), tile.data + row + column);
   }
 }
 
-void differentiate_scores(Scores s, const float* kept, float* gradient) {
-  for (int64_t first = 0; first < s.rows * s.pitch; first += s.pitch) {
-    const auto product = [&](int64_t i)
-                             HWY_ATTR { return hn::Mul(Whole().load(kept + i), Whole().load(gradient + i)); };
-    Vector total = splat(0);
-    for (int64_t i = first; i < first + s.columns; i += kLanes) total = hn::Add(total, product(i));
-    total = hn::SumOfLanes(kFloats, total);
-    for (int64_t i = first; i < first + s.columns; i += kLanes) {
-      Whole().store(hn::Mul(hn::NegMulAdd(Whole().load(s.data + i), total, product(i)), splat(s.scale)), gradient + i);
-    }
+HWY_FLATTEN void take_tile_powers(Tile scores, float* largest, float* total, Tile earlier) {
+  for (int64_t column = 0; column < scores.columns; column += kLanes) {
+    const Vector before = Whole().load(largest + column);
+    Vector top = before;
+    down_column(scores, column, [&]<int Count>(int64_t at) HWY_ATTR {
+      Vector most = Whole().load(scores.data + at);
+      KILN_UNROLL
+      for (int i = 1; i < Count; ++i) most = hn::Max(most, Whole().load(scores.data + at + (i * kQueries)));
+      top = hn::Max(top, most);
+    });
+    Vector sum = splat(0);
+    down_column(scores, column, [&]<int Count>(int64_t at) HWY_ATTR {
+      Vector powers[Count];
+      KILN_UNROLL
+      for (int i = 0; i < Count; ++i)
+        powers[i] = full_exp(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top));
+      KILN_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        Whole().store(powers[i], scores.data + at + (i * kQueries));
+        sum = hn::Add(sum, powers[i]);
+      }
+    });
+    const Vector shrink = full_exp(hn::Sub(before, top));
+    Whole().store(top, largest + column);
+    Whole().store(hn::MulAdd(Whole().load(total + column), shrink, sum), total + column);
+    for (int64_t at = column; at < earlier.rows * kQueries; at += kQueries)
+      Whole().store(hn::Mul(Whole().load(earlier.data + at), shrink), earlier.data + at);
   }
+}
+
+HWY_FLATTEN void differentiate_tile(Tile scores, const float* largest, const float* inverse, const float* expected,
+                                    float scale, float* gradient) {
+  for (int64_t column = 0; column < scores.columns; column += kLanes) {
+    const Vector top = Whole().load(largest + column);
+    const Vector factor = Whole().load(inverse + column);
+    const Vector mean = Whole().load(expected + column);
+    down_column(scores, column, [&]<int Count>(int64_t at) HWY_ATTR {
+      Vector weights[Count];
+      KILN_UNROLL
+      for (int i = 0; i < Count; ++i)
+        weights[i] = hn::Mul(full_exp(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top)), factor);
+      KILN_UNROLL
+      for (int i = 0; i < Count; ++i, at += kQueries) {
+        Whole().store(weights[i], scores.data + at);
+        Whole().store(hn::Mul(hn::Mul(hn::Sub(Whole().load(gradient + at), mean), splat(scale)), weights[i]),
+                      gradient + at);
+      }
+    });
+  }
+}
+
+void scale_tile_columns(Tile tile, const float* factors) {
+  transform(tile,
+            [=](Vector x, int64_t, int64_t column) HWY_ATTR { return hn::Mul(x, Whole().load(factors + column)); });
+}
+
+void add_to_tile(Tile tile, const float* other) {
+  transform(tile, [=](Vector x, int64_t at, int64_t) HWY_ATTR { return hn::Add(x, Whole().load(other + at)); });
+}
+
+void multiply_tile(Tile tile, const float* other) {
+  transform(tile, [=](Vector x, int64_t at, int64_t) HWY_ATTR { return hn::Mul(x, Whole().load(other + at)); });
+}
+
+void hide_tile_triangle(Tile scores, int64_t first) {
+  transform(scores, [=](Vector x, int64_t at, int64_t column) HWY_ATTR {
+    const auto hidden = static_cast<size_t>(std::clamp<int64_t>(first + (at / kQueries) - column, 0, kLanes));
+    return hn::IfThenElse(hn::FirstN(kFloats, hidden), splat(-std::numeric_limits<float>::infinity()), x);
+  });
+}
+
+float dot_floats(const float* a, const float* b, int64_t count) {
+  Vector sum = splat(0);
+  for_each_vector(count,
+                  [&](auto lanes, int64_t i) HWY_ATTR { sum = hn::MulAdd(lanes.load(a + i), lanes.load(b + i), sum); });
+  return hn::ReduceSum(kFloats, sum);
+}
+
+float largest_in_rows(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
+  // As integers, magnitudes keep their order and NaN is the largest.
+  const hn::RebindToSigned<Floats> integers;
+  auto largest = hn::Zero(integers);
+  for (; rows > 0; --rows, values += pitch) {
+    for_each_vector(columns, [&](auto lanes, int64_t i) HWY_ATTR {
+      largest = hn::Max(largest, hn::BitCast(integers, hn::Abs(lanes.load(values + i))));
+    });
+  }
+  return std::bit_cast<float>(
+      std::min(hn::ReduceMax(integers, largest), std::bit_cast<int32_t>(std::numeric_limits<float>::infinity())));
 }
 
 }  // namespace kiln::HWY_NAMESPACE
@@ -83,16 +133,33 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln {
 
-HWY_EXPORT(normalize_scores);
-HWY_EXPORT(differentiate_scores);
+HWY_EXPORT(take_tile_powers);
+HWY_EXPORT(differentiate_tile);
+HWY_EXPORT(scale_tile_columns);
+HWY_EXPORT(add_to_tile);
+HWY_EXPORT(multiply_tile);
+HWY_EXPORT(hide_tile_triangle);
+HWY_EXPORT(dot_floats);
+HWY_EXPORT(largest_in_rows);
 
-void attention::normalize(const Scores& scores, const float* mask, int64_t mask_pitch, int64_t visible) {
-  KILN_SIMD(normalize_scores)(scores, mask, mask_pitch, visible);
+namespace attention {
+
+void take_powers(const Tile& scores, float* largest, float* total, const Tile& earlier) {
+  KILN_SIMD(take_tile_powers)(scores, largest, total, earlier);
+}
+void differentiate(const Tile& scores, const float* largest, const float* inverse, const float* expected, float scale,
+                   float* gradient) {
+  KILN_SIMD(differentiate_tile)(scores, largest, inverse, expected, scale, gradient);
+}
+void scale_columns(const Tile& tile, const float* factors) { KILN_SIMD(scale_tile_columns)(tile, factors); }
+void add_to(const Tile& tile, const float* other) { KILN_SIMD(add_to_tile)(tile, other); }
+void multiply_by(const Tile& tile, const float* other) { KILN_SIMD(multiply_tile)(tile, other); }
+void hide_triangle(const Tile& scores, int64_t first) { KILN_SIMD(hide_tile_triangle)(scores, first); }
+float dot(const float* a, const float* b, int64_t count) { return KILN_SIMD(dot_floats)(a, b, count); }
+float largest_magnitude(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
+  return KILN_SIMD(largest_in_rows)(values, rows, pitch, columns);
 }
 
-void attention::differentiate(const Scores& weights, const float* kept, float* gradient) {
-  KILN_SIMD(differentiate_scores)(weights, kept, gradient);
-}
-
+}  // namespace attention
 }  // namespace kiln
 #endif

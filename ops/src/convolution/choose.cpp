@@ -2,6 +2,8 @@
 
 #include "convolution/kernels.h"
 
+#include "convolution/explicit_padding.h"
+#include "convolution/scatter.h"
 #include "kernels/choice.h"
 #include "kernels/gemm.h"
 
@@ -22,22 +24,40 @@ bool winograd_wins(const ConvGeometry& g) {
   return g.batch * tiles >= 16 && 3 * 36 * tiles <= 2 * volume(g.out) * g.taps();
 }
 
+/// oneDNN gives each group whole vectors.
+bool has_narrow_groups(const ConvGeometry& g) {
+  const int64_t members = g.group_inputs();
+  if (g.rank == 3 || g.transposed || g.in_channels != g.out_channels) return false;
+  return members == 1 ||
+         (members < gemm::lanes() && gemm::lanes() % members == 0 && g.kernel[2] % 3 == 0 && g.stride[2] <= 2);
+}
+
+bool direct_wins(const ConvGeometry& g) {
+  // It shares out whole rows, and a signal is one row.
+  if (g.rank == 1) return suits_scatter(g);
+  // oneDNN's kernels step through the channels of one tap, which is slow for so few.
+  if (g.transposed ? g.out_channels < 16 : g.in_channels < (g.rank == 2 ? 16 : 4)) return true;
+  // Creating a deconvolution's primitives takes as long as running them on this much, and comes again with each shape.
+  constexpr double kFlopsOfACreation = 4e8;
+  constexpr int64_t kMostCachedWeights = 131072;
+  return g.transposed && volume(g.stride) > 1 && g.flops() <= kFlopsOfACreation &&
+         g.weight_shape().numel() <= kMostCachedWeights;
+}
+
 }  // namespace
 
 const Kernel& choose(const ConvGeometry& g, const Array& x) {
   if (!is_accelerated(x) || g.out_channels == 0) return kReference;
-  if (prefers_onednn() || g.rank != 2 || g.dilation != Triple{1, 1, 1}) return kOneDnn;
+  if (prefers_onednn() || g.dilation != Triple{1, 1, 1}) return kOneDnn;
 
-  if (!g.transposed && winograd_wins(g)) return kWinograd;
-  if (!fusion_enabled()) return kOneDnn;
-  if (g.groups > 1) {
-    const bool depthwise = g.groups == g.in_channels && g.groups == g.out_channels && !g.transposed;
-    return depthwise ? kDepthwise : kOneDnn;
-  }
+  if (g.rank == 2 && !g.transposed && winograd_wins(g)) return kWinograd;
+  // The kernels below read from padded copies.
+  if (!fusion_enabled() || !can_pad(g.transposed ? g.adjoint() : g)) return kOneDnn;
+  if (g.groups > 1) return has_narrow_groups(g) ? kDepthwise : kOneDnn;
   if (g.taps() == 1 && g.in == g.out && g.padding == Triple{} && g.stride == Triple{1, 1, 1} && !g.transposed) {
     return kPointwise;
   }
-  return (g.transposed ? g.out_channels : g.in_channels) < 16 ? kThin : kOneDnn;
+  return direct_wins(g) ? kDirect : kOneDnn;
 }
 
 }  // namespace kiln::conv

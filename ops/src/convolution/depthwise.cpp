@@ -1,5 +1,7 @@
-// Depthwise convolution is bound by memory, so it goes row by row, and backward gives both gradients in one pass.
+// Convolution in groups that are narrower than a vector, so that each lane has weights of its own. It is bound by
+// memory, so it goes row by row, and backward gives both gradients in one pass.
 
+#include <algorithm>
 #include <vector>
 
 #include "convolution/depthwise_rows.h"
@@ -16,6 +18,8 @@ namespace {
 
 using depthwise::Tap;
 using fusion::PixelReader;
+
+depthwise::Group group_of(const ConvGeometry& g) { return {g.group_inputs(), g.taps()}; }
 
 /// The last few rows that were asked of an array, each with its padding.
 class RecentRows {
@@ -52,15 +56,15 @@ class RecentRows {
 class InputTaps {
  public:
   InputTaps(const ConvGeometry& g, const PixelReader& x)
-      : g_(g), rows_(x, g.kernel[1], g.padding[2], ((g.out[2] - 1) * g.stride[2]) + g.kernel[2], g.groups) {}
+      : g_(g), rows_(x, g.kernel[1], g.padding[2], ((g.out[2] - 1) * g.stride[2]) + g.kernel[2], g.in_channels) {}
 
   depthwise::Row of(int64_t image, int64_t row) {
     taps_.clear();
     for (int64_t i = 0; i < g_.kernel[1]; ++i) {
       const float* pixels = rows_.at(image, (row * g_.stride[1]) + i - g_.padding[1]);
-      for (int64_t j = 0; j < g_.kernel[2]; ++j) taps_.push_back({pixels + (j * g_.groups), std::ssize(taps_)});
+      for (int64_t j = 0; j < g_.kernel[2]; ++j) taps_.push_back({pixels + (j * g_.in_channels), std::ssize(taps_)});
     }
-    return {taps_, g_.stride[2] * g_.groups, g_.out[2], g_.groups};
+    return {taps_, g_.kernel[2], g_.stride[2], g_.out[2], g_.in_channels, group_of(g_)};
   }
 
  private:
@@ -76,9 +80,9 @@ class GradientRows {
       : g_(g),
         left_(g.kernel[2]),
         rows_(dy, g.kernel[1] + 1, left_, left_ + std::max(g.out[2], ceil_div(g.in[2] + g.padding[2], g.stride[2])),
-              g.groups) {}
+              g.in_channels) {}
 
-  const float* at(int64_t image, int64_t row) { return rows_.at(image, row) + (left_ * g_.groups); }
+  const float* at(int64_t image, int64_t row) { return rows_.at(image, row) + (left_ * g_.in_channels); }
 
   void write_input_row(int64_t image, int64_t row, const float* weights, float* dx) {
     const int64_t stride = g_.stride[2];
@@ -90,11 +94,13 @@ class GradientRows {
         if (source < 0 || source >= g_.out[1]) continue;
         const float* pixels = at(image, source);
         for (int64_t j = (phase + g_.padding[2]) % stride; j < g_.kernel[2]; j += stride) {
-          taps_.push_back({pixels + ((phase + g_.padding[2] - j) / stride * g_.groups), (i * g_.kernel[2]) + j});
+          taps_.push_back({pixels + ((phase + g_.padding[2] - j) / stride * g_.in_channels), (i * g_.kernel[2]) + j});
         }
       }
-      depthwise::weigh({taps_, g_.groups, ceil_div(g_.in[2] - phase, stride), g_.groups}, weights,
-                       dx + (phase * g_.groups), stride * g_.groups);
+      std::ranges::reverse(taps_);
+      const int64_t run = ceil_div(g_.kernel[2] - ((phase + g_.padding[2]) % stride), stride);
+      depthwise::weigh({taps_, run, 1, ceil_div(g_.in[2] - phase, stride), g_.in_channels, group_of(g_)}, weights,
+                       dx + (phase * g_.in_channels), stride * g_.in_channels);
     }
   }
 
@@ -105,11 +111,24 @@ class GradientRows {
   std::vector<Tap> taps_;
 };
 
-Partition output_rows(const ConvGeometry& g) { return {g.batch * g.out[1], kGrain / (g.out[2] * g.groups)}; }
+Partition output_rows(const ConvGeometry& g) {
+  return {g.batch * g.out[1], kGrain / (g.out[2] * g.in_channels * g.group_inputs())};
+}
 
-Buffer by_tap(const ConvGeometry& g, const Array& weight) {
-  Buffer result = Buffer::floats(g.taps() * g.groups);
-  gemm::transpose(PackedInput(weight, nullptr).data(), g.taps(), g.groups, g.taps(), result.data<float>(), g.groups);
+/// For each output channel, or with `by_input` for each input channel.
+Buffer by_tap(const ConvGeometry& g, const Array& weight, bool by_input) {
+  const int64_t members = g.group_inputs();
+  const int64_t size = members * g.taps();
+  const PackedInput plain(weight, nullptr);
+  Buffer result = Buffer::floats(size * g.in_channels);
+  if (!by_input || members == 1) {
+    gemm::transpose(plain.data(), size, g.in_channels, size, result.data<float>(), g.in_channels);
+    return result;
+  }
+  for (int64_t output = 0; output < g.in_channels; ++output) {
+    float* to = result.data<float>() + (output % members * g.taps() * g.in_channels) + (output / members * members);
+    gemm::transpose(plain.data() + (output * size), g.taps(), members, g.taps(), to, g.in_channels);
+  }
   return result;
 }
 
@@ -117,13 +136,14 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const PixelReader reader(x);
   const profile::Span span({"convolution", "forward", "kiln:depthwise"}, x.shape, g.flops());
-  const auto weights = derived::get_if(g.inference, {weight}, cache::Signature(), [&] { return by_tap(g, weight); });
+  const auto weights =
+      derived::get_if(g.inference, {weight}, cache::Signature(), [&] { return by_tap(g, weight, false); });
   fusion::PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
   output_rows(g).run([&](int64_t part, int64_t begin, int64_t end) {
     InputTaps taps(g, reader);
     for (int64_t row = begin; row < end; ++row) {
       depthwise::weigh(taps.of(row / g.out[1], row % g.out[1]), weights->data<float>(),
-                       y.data() + (row * g.out[2] * g.groups), g.groups);
+                       y.data() + (row * g.out[2] * g.in_channels), g.in_channels);
       y.written(part, row * g.out[2], g.out[2]);
     }
   });
@@ -136,10 +156,11 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   const profile::Span span({"convolution", "backward", "kiln:depthwise"}, g.input_shape(),
                            g.flops() * (x.defined() && weight.defined() ? 2 : 1));
   Gradients result;
-  const Buffer weights = weight.defined() ? by_tap(g, weight) : Buffer();
+  const Buffer weights = weight.defined() ? by_tap(g, weight, true) : Buffer();
   auto dx = weights ? std::optional(fusion::gradient_writer(g.input_shape(), x)) : std::nullopt;
   const Partition partition = output_rows(g);
-  const PartialSums sums(partition, g.taps() * g.groups);
+  const int64_t size = g.group_inputs() * g.taps();
+  const PartialSums sums(partition, size * g.in_channels);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
     GradientRows gradient(g, upstream);
     auto taps = reader ? std::optional<InputTaps>(std::in_place, g, *reader) : std::nullopt;
@@ -150,7 +171,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
       const int64_t last = row + 1 == g.out[1] ? g.in[1] : std::min(g.in[1], (row + 1) * g.stride[1]);
       for (int64_t input_row = row * g.stride[1]; dx && input_row < last; ++input_row) {
         const int64_t first = ((image * g.in[1]) + input_row) * g.in[2];
-        gradient.write_input_row(image, input_row, weights.data<float>(), dx->data() + (first * g.groups));
+        gradient.write_input_row(image, input_row, weights.data<float>(), dx->data() + (first * g.in_channels));
         dx->written(part, first, g.in[2]);
       }
     }
@@ -158,7 +179,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   if (dx) result.input = std::move(*dx).finish();
   if (!reader) return result;
   result.weight = Array::empty(g.weight_shape());
-  gemm::transpose(sums.total(), g.groups, g.taps(), g.groups, result.weight.write<float>(), g.taps());
+  gemm::transpose(sums.total(), g.in_channels, size, g.in_channels, result.weight.write<float>(), size);
   return result;
 }
 

@@ -28,14 +28,16 @@ Gradients one_by_one(const ConvGeometry& g, const Array& x, const Array& weight,
 extern const Kernel kReference;
 extern const Kernel kOneDnn;
 
-// Kiln's own kernels, for 2D. Each reads a pending batch norm piece by piece, and runs its epilogue in the cache.
+// Kiln's own kernels, which take no dilation. Each reads a pending input piece by piece, and runs its epilogue in the
+// cache.
 
 /// 1x1, with stride 1, no padding and one group.
 extern const Kernel kPointwise;
-/// One group for each channel, without dilation.
+/// 1D or 2D, with as many outputs as inputs. A group has one channel or, under a kernel that is 3 wide and a stride of
+/// at most 2, a number that divides a vector.
 extern const Kernel kDepthwise;
-/// One group, without dilation. It takes a whole kernel row in one step, which suits few channels.
-extern const Kernel kThin;
+/// One group. It takes a whole kernel row in one step, which suits few channels, and has no primitive to create.
+extern const Kernel kDirect;
 /// 3x3 or 5x5, with stride 1, less padding than kernel, and groups whose channels fill whole vectors.
 extern const Kernel kWinograd;
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "array_math.h"
+#include "fusion/pixel_reader.h"
 #include "kernels/gemm.h"
 #include "kernels/scan.h"
 #include "packed.h"
@@ -20,6 +21,7 @@ double cost(const ConvGeometry& g, int64_t count) {
 
 int64_t best_count(const ConvGeometry& g) {
   int64_t best = 1;
+  if (g.transposed) return best;
   for (int64_t count = 2; count * g.out_channels <= gemm::panel_width(); ++count) {
     if (g.out[2] % count == 0 && cost(g, count) < cost(g, best)) best = count;
   }
@@ -30,7 +32,7 @@ int64_t best_count(const ConvGeometry& g) {
 
 Neighbours::Neighbours(const ConvGeometry& geometry, const Array& input)
     : single_(geometry), joint_(geometry), count_(best_count(geometry)) {
-  if (count_ > 1 && input.defined() && !all_finite(input)) count_ = 1;
+  if (count_ > 1 && input.defined() && !all_finite(fusion::in_memory(input, /*is_forward=*/false))) count_ = 1;
   joint_.kernel[2] += (count_ - 1) * single_.stride[2];
   joint_.stride[2] *= count_;
   joint_.out[2] /= count_;
@@ -38,7 +40,7 @@ Neighbours::Neighbours(const ConvGeometry& geometry, const Array& input)
 }
 
 void Neighbours::for_each_row(FunctionRef<void(int64_t, int64_t)> visit) const {
-  const int64_t rows = single_.out_channels * single_.in_channels * single_.kernel[1];
+  const int64_t rows = single_.out_channels * single_.in_channels * single_.kernel[0] * single_.kernel[1];
   for (int64_t n = 0; n < count_; ++n) {
     for (int64_t row = 0; row < rows; ++row) {
       visit(row * single_.kernel[2], (((n * rows) + row) * joint_.kernel[2]) + (n * single_.stride[2]));

@@ -93,6 +93,13 @@ Tensor convolution(const char* op, int64_t rank, Tensor input, const Tensor& wei
     return convolution(op, rank, input.unsqueeze(0), weight, bias, options).squeeze(0);
   }
   const ConvGeometry g = convolution_geometry(op, rank, input.shape(), array_of(op, weight).shape, options);
+  // A strided 1x1 kernel is a dense layer over some of the pixels, and the others get no gradient to be added up.
+  if (g.taps() == 1 && g.groups == 1 && g.in != g.out && g.padding == Triple{} && is_grad_enabled() &&
+      (input.requires_grad() || weight.requires_grad()) && fusion::may_defer(array_of(op, input))) {
+    for (int64_t axis = 2; axis < rank + 2; ++axis)
+      input = input.slice(axis, 0, input.size(axis), g.stride[axis + 1 - rank]);
+    return convolution(op, rank, std::move(input), weight, bias, {});
+  }
   return convolve(op, g, std::move(input), weight, bias);
 }
 

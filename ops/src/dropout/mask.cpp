@@ -1,6 +1,8 @@
 #include "dropout/mask.h"
 
 #include "array_math.h"
+#include "elementwise/deferred.h"
+#include "elementwise/scramble.h"
 #include "kernels/arguments.h"
 #include "profile.h"
 #include "random_bits.h"
@@ -24,12 +26,8 @@ HWY_INLINE void drop(DropoutMask::Key key, const T* in, T* out, int64_t count, i
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     const uint32_t counter = first + (static_cast<uint32_t>(i) * stride);
-    // MurmurHash3's finalizer, with the second half of the key between its rounds.
-    uint32_t bits = (counter ^ (counter >> 16U)) * 0x85ebca6bU;
-    bits = (bits ^ (bits >> 13U) ^ key.second) * 0xc2b2ae35U;
-    bits ^= bits >> 16U;
     // A product, so that a dropped NaN stays NaN, as in PyTorch.
-    out[i] = in[i] * (static_cast<int32_t>(bits >> 2U) < key.threshold ? 0 : scale);
+    out[i] = in[i] * (elementwise::scrambled(counter, key.second) < key.threshold ? 0 : scale);
   }
 }
 
@@ -51,8 +49,43 @@ DropoutMask::DropoutMask(double p) {
           p == 1 ? 0 : 1 / (1 - p)};
 }
 
+Array DropoutMask::deferred(const Array& array) const {
+  // An element's position is that of its row in memory plus its own in that row.
+  constexpr int64_t kShortest = 16;
+  const int64_t axis = innermost_axis(array);
+  const int64_t width = array.shape[axis];
+  if (width < kShortest || array.numel() < kShortest * width) return {};
+  const Shape steps = contiguous_strides(array.shape);
+  const auto positions_along = [&](const Shape& shape, uint32_t first) {
+    Array positions = Array::empty(shape);
+    auto* out = positions.write<float>();
+    const Array in_whole{.shape = shape, .strides = steps};
+    for_each_run(std::array<const Array*, 2>{&positions, &in_whole}, [&](const Run& run) {
+      for (int64_t i = 0; i < run.length; ++i)
+        out[run.start[0] + (i * run.step[0])] =
+            std::bit_cast<float>(static_cast<uint32_t>(first + run.start[1] + (i * run.step[1])));
+    });
+    return positions;
+  };
+  Shape of_rows = array.shape;
+  Shape of_row = Shape::filled(array.rank(), 1);
+  std::swap(of_rows[axis], of_row[axis]);
+  const std::array parts{positions_along(of_rows, key_.first), positions_along(of_row, 0),
+                         positions_along({}, key_.second)};
+  using elementwise::X;
+  const auto& program = elementwise::compiled([](X x, X row, X column, X key, X threshold, X scale) {
+    return x * where(elementwise::Expr(elementwise::Op::Scramble, row, column, key) < threshold, 0, scale);
+  });
+  const std::array<elementwise::Argument, 6> inputs{
+      array, parts[0], parts[1], parts[2], elementwise::in_order(key_.threshold), key_.scale};
+  return elementwise::defer({"dropout", "", "kiln"}, program, inputs, Array::like(array));
+}
+
 Array DropoutMask::apply(Array array) const {
   array = to_dense(array);
+  if (array.dtype == DType::Float32 && elementwise::is_worth_deferring(array.shape)) {
+    if (Array result = deferred(array); result.defined()) return result;
+  }
   array.materialize();
   Array result = reuse(array);
   const Array positions{.shape = array.shape, .strides = contiguous_strides(array.shape)};

@@ -28,6 +28,9 @@ class DropoutMask {
   };
 
  private:
+  /// As a formula that joins its neighbours. Undefined if rows are too short or too few for that.
+  Array deferred(const Array& array) const;
+
   Key key_;
 };
 

@@ -4,17 +4,18 @@
 #include <map>
 
 #include "array_math.h"
+#include "elementwise/deferred.h"
 #include "functions/onednn.h"
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
 #include "fusion/residual.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "lazy_copy.h"
 #include "math/promotion.h"
 #include "numbers.h"
 #include "operator.h"
 #include "parallel.h"
-#include "pending.h"
 #include "profile.h"
 
 namespace kiln::elementwise {
@@ -24,41 +25,33 @@ using autograd::Backward;
 using autograd::Forward;
 using Arrays = std::span<Array>;
 
-/// A copy that is made only if the original is written to.
-struct LazyCopy final : Pending {
-  explicit LazyCopy(Array given) : original(std::move(given)) {}
-  std::vector<const Array*> inputs() const override { return {&original}; }
-  Array run(bool /*last_use*/) const override { return clone(original); }
+bool is_full(const Array& x, const Shape& shape) { return x.defined() && x.shape == shape && !x.has_repeats(); }
 
-  static Array of(const Array& array) {
-    Array result = Array::like(array);
-    result.storage->defer(std::make_shared<LazyCopy>(array));
-    return result;
-  }
-
-  static void see_through(Array& array) {
-    if (!array.defined() || !array.storage->pending()) return;
-    const auto lazy = pending_as<LazyCopy>(array);
-    if (lazy && lazy->original.shape == array.shape) array = lazy->original;
-  }
-
-  Array original;
-};
-
-/// In the axis order of the first input that has the full shape, and in its memory or a later one's if possible. Large
-/// inputs take on that order, since a reorder transposes faster than the loops' strided reads would.
-Array result_for(Arrays inputs, const Shape& shape, DType dtype) {
-  const auto is_full = [&](const Array& x) { return x.defined() && x.shape == shape && !x.has_repeats(); };
-  const auto model = std::ranges::find_if(inputs, is_full);
+/// A new array in the axis order of the first input that has the full shape. Large inputs take on that order, since a
+/// reorder transposes faster than the loops' strided reads would.
+Array ordered_like(Arrays inputs, const Shape& shape, DType dtype) {
+  const auto model = std::ranges::find_if(inputs, [&](const Array& x) { return is_full(x, shape); });
   if (model == inputs.end()) return Array::empty(shape, dtype);
   for (Array& x : inputs) {
-    if (shape.numel() >= kGrain && x.dtype == dtype && is_full(x) && x.is_dense() && model->is_dense())
+    if (shape.numel() >= kGrain && x.dtype == dtype && is_full(x, shape) && x.is_dense() && model->is_dense() &&
+        innermost_axis(x) != innermost_axis(*model)) {
       x = to_strides(x, model->strides);
+    }
   }
-  const auto reusable = std::ranges::find_if(inputs, [&](const Array& x) {
-    return x.dtype == dtype && is_full(x) && x.is_disposable() && x.has_strides(model->strides);
-  });
-  return reusable != inputs.end() ? *reusable : Array::like(*model, dtype);
+  return Array::like(*model, dtype);
+}
+
+/// The same, or an input that lies so and that nothing else needs.
+Array result_for(Arrays inputs, const Shape& shape, DType dtype) {
+  for (const Array& x : inputs) {
+    if (!is_deferred(x)) x.materialize();
+  }
+  const auto can_reuse = [&](const Array& x) { return x.dtype == dtype && is_full(x, shape) && x.is_disposable(); };
+  if (can_reuse(inputs[0]) && shape.numel() < kGrain) return inputs[0];
+  const Array fresh = ordered_like(inputs, shape, dtype);
+  const auto reusable =
+      std::ranges::find_if(inputs, [&](const Array& x) { return can_reuse(x) && x.has_strides(fresh.strides); });
+  return reusable != inputs.end() ? *reusable : fresh;
 }
 
 bool lie_alike(const Array& a, const Array& b) {
@@ -112,6 +105,10 @@ struct Elementwise final : autograd::Operator {
     const Unary unary = as_unary(arrays);
     const Array& x = arrays[unary.position];
     is_fused = unary.defined() && fusion::can_extend(x, fusion::Stage::Activation);
+    if (is_fused && !unary.is_clamp() && !call.in_place() && is_worth_deferring(shape)) {
+      // Once the input is in memory anyway, a deferred formula can join what follows as well.
+      is_fused = !fusion::is_cheap_to_read(x) && !is_read_back(call, unary.position);
+    }
     // A clamp's input serves backward as well as its result, and a pending batch norm's takes no memory.
     saves_result =
         function->saves != Saves::Operands && !(is_fused && unary.is_clamp() && fusion::is_pending_affine(x));
@@ -129,7 +126,7 @@ struct Elementwise final : autograd::Operator {
     if (call.records()) save_operands(call, arrays, target);
     if (!y.defined() && function->stage == Stage::Sum) y = deferred_sum(arrays[0], arrays[1], call.in_place());
     if (!y.defined()) y = compute(unary, arrays, dtype, shape, target);
-    if (saves_result && call.records()) call.save_result(0, function->saves == Saves::ResultCopy ? LazyCopy::of(y) : y);
+    if (saves_result && call.records()) call.save_result(0, function->saves == Saves::ResultCopy ? lazy_copy(y) : y);
     return y;
   }
 
@@ -151,7 +148,7 @@ struct Elementwise final : autograd::Operator {
         const bool is_result = k == 0 && saves_result;
         arrays[k] = is_last ? (is_result ? pass.take_result() : pass.take_input(k))
                             : (is_result ? pass.result() : pass.input(k));
-        LazyCopy::see_through(arrays[k]);
+        see_through_lazy_copy(arrays[k]);
       }
       pass.set(i, gradient(derivative, arrays));
     }
@@ -248,13 +245,19 @@ struct Elementwise final : autograd::Operator {
     return count == 1 && x.defined() && is_accelerated(x) ? unary : Unary();
   }
 
+  bool is_read_back(const Forward& call, size_t operand) const {
+    if (operand == 0 && function->saves != Saves::Operands) return false;
+    for (size_t i = 0; i < rule->arity(); ++i) {
+      if (call.needs(i) && rule->derivative(i).program().reads(operand)) return true;
+    }
+    return false;
+  }
+
   /// Those that the required derivatives read. One that is about to be written over is saved as a copy.
   void save_operands(Forward& call, Arrays arrays, const Array& overwritten) const {
-    for (size_t k = saves_result ? 1 : 0; k < rule->arity(); ++k) {
-      bool is_read = false;
-      for (size_t i = 0; i < rule->arity(); ++i)
-        is_read = is_read || (call.needs(i) && rule->derivative(i).program().reads(k));
-      if (is_read && arrays[k].defined())
+    for (size_t k = 0; k < rule->arity(); ++k) {
+      const bool stands_for_result = k == 0 && function->saves != Saves::Operands && !saves_result;
+      if (arrays[k].defined() && (stands_for_result || is_read_back(call, k)))
         call.save_input(k, arrays[k].storage == overwritten.storage ? clone(arrays[k]) : arrays[k]);
     }
   }
@@ -269,9 +272,10 @@ struct Elementwise final : autograd::Operator {
 
   Array compute(const Unary& unary, Arrays arrays, DType dtype, const Shape& shape, const Array& target) const {
     const auto inputs = arrays.first(rule->arity());
-    for (Array& input : inputs) {
-      LazyCopy::see_through(input);
-      input.materialize();
+    std::ranges::for_each(inputs, see_through_lazy_copy);
+    if (!target.defined() && dtype == DType::Float32 && function->domain != Domain::Predicate &&
+        is_worth_deferring(shape)) {
+      return deferred(*rule, arrays, shape);
     }
     Array y = target.defined() ? target
                                : result_for(inputs, shape, function->domain == Domain::Predicate ? DType::Bool : dtype);
@@ -293,26 +297,39 @@ struct Elementwise final : autograd::Operator {
     if (derivative.program().formula()->op == Op::Operand) return std::move(dy);
     const Unary unary = as_unary(arrays);
     const Array& saved = arrays[unary.position];
-    const bool joins_fusion = is_fused && unary.is_clamp();
+    const bool defers = dy.dtype == DType::Float32 && is_worth_deferring(dy.shape);
+    const bool joins_fusion = is_fused && unary.is_clamp() && (!defers || fusion::is_pending_affine(saved));
     const bool asks_onednn =
         unary.defined() && function->onednn != nullptr && prefers_onednn() && !is_binary(unary.onednn());
     if ((joins_fusion || asks_onednn) && saved.is_dense()) {
       dy = to_strides(dy, saved.strides);
       if (joins_fusion) return fusion::clamp_gradient(unary.clamp(), saved, std::move(dy));
     }
-    for (const Array& array : arrays) array.materialize();
+    if (defers) return deferred(derivative, arrays, dy.shape);
     Array dx = result_for(arrays, dy.shape, dy.dtype);
     asks_onednn&& saved.is_dense() ? backward_on_onednn(unary, saved, dy, dx) : run(derivative, arrays, dy.dtype, dx);
     return dx;
   }
 
-  void run(const Rule& which, Arrays arrays, DType dtype, const Array& out) const {
-    std::optional<profile::Span> span;
-    if (kind == Kind::Fast)
-      span.emplace(profile::Label{name, &which == rule ? "forward" : "backward", "kiln"}, out.shape);
+  std::array<Argument, kMostInputs> arguments_of(const Rule& which, Arrays arrays) const {
     std::array<Argument, kMostInputs> arguments;
     for (size_t i = 0; i < which.arity(); ++i) arguments[i] = numbers[i] ? Argument(*numbers[i]) : Argument(arrays[i]);
-    which.program().run(dtype, out, std::span(arguments).first(which.arity()));
+    return arguments;
+  }
+
+  profile::Label label_of(const Rule& which) const { return {name, &which == rule ? "forward" : "backward", "kiln"}; }
+
+  void run(const Rule& which, Arrays arrays, DType dtype, const Array& out) const {
+    std::optional<profile::Span> span;
+    if (kind == Kind::Fast) span.emplace(label_of(which), out.shape);
+    which.program().run(dtype, out, std::span<const Argument>(arguments_of(which, arrays)).first(which.arity()));
+  }
+
+  Array deferred(const Rule& which, Arrays arrays, Shape shape) const {
+    for (Array& x : arrays) x = fusion::as_formula(std::move(x));
+    Array result = ordered_like(arrays, shape, DType::Float32);
+    return defer(label_of(which), which.program(),
+                 std::span<const Argument>(arguments_of(which, arrays)).first(which.arity()), std::move(result));
   }
 
   /// Each derivative has one more operand. Where there is no room for that, each step becomes a call of its own.

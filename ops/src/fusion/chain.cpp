@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "array_math.h"
+#include "backlog.h"
+#include "elementwise/deferred.h"
 #include "fusion/residual.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
@@ -94,42 +96,13 @@ bool outweighs(size_t held, size_t result, size_t most_ratio = 8) {
   return held > kNegligible && held / most_ratio > result;
 }
 
-/// The results of this thread that no kernel has run for yet, and that hold more than they are worth. Fusion needs only
-/// the newest few. Others were put aside unread, and are computed so that they let go of their inputs.
-class Backlog : Scoped {
- public:
-  ~Backlog() { has_ended = true; }
-
-  static void add(const Array& result) {
-    const auto head = chain_of<Head>(result);
-    if (!head || has_ended) return;
-    size_t held = 0;
-    for (const Array* input : head->inputs()) held += input->defined() ? input->storage->bytes() : 0;
-    if (held / 2 <= bytes_of(result)) return;
-
-    thread_local Backlog backlog;
-    std::erase_if(backlog.results_, [](const auto& old) { return head_of(old.lock()) == nullptr; });
-    backlog.results_.push_back(result.storage);
-    if (backlog.results_.size() <= kMostResults) return;
-    const auto oldest = backlog.results_.front().lock();
-    backlog.results_.erase(backlog.results_.begin());
-    try {
-      if (const auto its_head = head_of(oldest)) oldest->run_if_pending(*its_head);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it stays pending, for its reader to run again.
-    }
-  }
-
- private:
-  static constexpr size_t kMostResults = 4;
-  static inline thread_local bool has_ended = false;  ///< Static destructors run after those of the main thread.
-
-  // Only a head can run while another thread uses its result: it never takes the memory of an input.
-  static std::shared_ptr<Head> head_of(const std::shared_ptr<Storage>& storage) {
-    return storage ? std::dynamic_pointer_cast<Head>(storage->pending()) : nullptr;
-  }
-
-  std::vector<std::weak_ptr<Storage>> results_;
-};
+void limit_waiting(const Array& result) {
+  const auto head = chain_of<Head>(result);
+  if (!head) return;
+  size_t held = 0;
+  for (const Array* input : head->inputs()) held += input->defined() ? input->storage->bytes() : 0;
+  if (held / 2 > bytes_of(result)) backlog::add(result);
+}
 
 bool takes_residual(const Array& x, const Array& residual) {
   if (x.shape != residual.shape || residual.dtype != x.dtype || !residual.has_strides(x.strides) ||
@@ -151,7 +124,9 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
   require_room(bytes);
   // Chains stay short, so running one never recurses far.
   for (const Array& input : inputs) {
-    if (input.defined() && origin != Origin::Int8Pooling && !is_cheap_to_read(input)) input.materialize();
+    if (input.defined() && origin != Origin::Int8Pooling && !is_cheap_to_read(input) &&
+        !elementwise::is_cheap_to_repeat(input))
+      input.materialize();
   }
   // Beside the reading of a much larger input, a pass over the result is not worth saving. An int8 kernel has more to
   // gain: it may never have to write floats.
@@ -161,7 +136,7 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
   if (!runs_now && outweighs(x.storage->bytes(), std::max(bytes_of(x), bytes))) x = clone(x);
   Array result = deferred(shape, strides, DType::Float32,
                           std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
-  runs_now ? result.materialize() : Backlog::add(result);
+  runs_now ? result.materialize() : limit_waiting(result);
   return result;
 }
 
@@ -195,7 +170,7 @@ Array snapshot(const Array& x) {
 Array extend_in_place(const Array& x, Epilogue step) {
   Array before = snapshot(x);
   x.storage->defer(std::make_shared<Link>(before, std::move(step)));
-  Backlog::add(before);
+  limit_waiting(before);
   return before;
 }
 
@@ -216,6 +191,26 @@ bool is_pending_affine(const Array& x) {
 bool is_cheap_to_read(const Array& x) {
   const auto [source, epilogue] = affine_recipe(x);
   return epilogue.scale.defined() && !source.storage->pending();
+}
+
+Array as_formula(Array x) {
+  if (!x.defined() || !x.storage->pending() || !is_cheap_to_read(x)) return x;
+  using elementwise::X;
+  const auto [source, step] = affine_recipe(x);
+  const Shape by_channel = join({x.shape[1]}, Shape::filled(x.rank() - 2, 1));
+  const Array scale = step.scale.reshape(by_channel);
+  const Array shift = step.shift.reshape(by_channel);
+  const Clamp clamp = step.activation.clamp();
+  const auto& plain = elementwise::compiled([](X value, X a, X b) { return (value * a) + b; });
+  // A bound that is NaN is none.
+  const auto& clamped = elementwise::compiled([](X value, X a, X b, X low, X high) {
+    const auto y = (value * a) + b;
+    return where(y < low, low, where(y > high, high, y));
+  });
+  const std::array<elementwise::Argument, 5> inputs{source, scale, shift, clamp.low, clamp.high};
+  const bool clamps = step.activation.defined();
+  return elementwise::defer({"batch_norm", "forward", "kiln:fused"}, clamps ? clamped : plain,
+                            std::span(inputs).first(clamps ? 5 : 3), Array::like(x));
 }
 
 channelwise::Sums moments_of(const Array& x) {

@@ -44,6 +44,9 @@ bool is_pending_affine(const Array& x);
 /// Whether `x` has such a recipe on values that are in memory, so that there is no need to run it.
 bool is_cheap_to_read(const Array& x);
 
+/// Such an `x` as a deferred element-wise formula. Any other stays as it is.
+Array as_formula(Array x);
+
 /// The mean and biased variance of each channel of `x`. If that is pending, they are gathered as it is written.
 channelwise::Sums moments_of(const Array& x);
 

@@ -9,13 +9,18 @@
 
 namespace kiln::fusion {
 
-PixelReader::PixelReader(const Array& array)
+PixelReader::PixelReader(const Array& array, bool is_last_read)
     : shape_(array.shape), channels_(array.shape[1]), backward_(gradient_recipe(array)) {
   if (backward_) {
     terms_.emplace(backward_->terms());
     factors_.emplace(backward_->repeated_factors());
     source_ = backward_->x.read<float>();
     upstream_ = backward_->dy.read<float>();
+    return;
+  }
+  if (elementwise::is_cheap_to_repeat(array) || (is_last_read && elementwise::is_deferred(array))) {
+    formula_.emplace(array);
+    sweep_.emplace(formula_->program(), DType::Float32, array, formula_->arguments());
     return;
   }
   forward_ = is_cheap_to_read(array) ? affine_recipe(array) : Recipe{array};
@@ -30,6 +35,8 @@ const float* PixelReader::read(int64_t first_pixel, int64_t pixels, float* scrat
   const int64_t first = first_pixel * channels_;
   if (terms_ && factors_) {
     terms_->combine(first, pixels * channels_, *factors_, scratch);
+  } else if (sweep_) {
+    sweep_->run(first, first + (pixels * channels_), scratch);
   } else if (affine_) {
     (*affine_)(source_ + first, nullptr, scratch, pixels * channels_);
   } else {
@@ -41,24 +48,41 @@ const float* PixelReader::read(int64_t first_pixel, int64_t pixels, float* scrat
 void PixelReader::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
   const int64_t first = first_pixel * channels_;
   const int64_t count = std::min(pixels * channels_, shape_.numel() - first);
+  for (const auto& [input, number] : formula_ ? formula_->arguments() : std::span<const elementwise::Argument>()) {
+    if (input != nullptr && input->dtype == DType::Float32 && input->shape == shape_ && input->is_channels_last())
+      lookahead.add(input->read<float>(), first, count);
+  }
   lookahead.add(source_, first, count);
   lookahead.add(upstream_, first, count);
 }
 
 void PixelReader::read_padded(int64_t image, int64_t first_row, int64_t rows, int64_t left, int64_t width,
                               float* to) const {
-  const int64_t height = shape_[2];
-  const int64_t inside = std::clamp<int64_t>(width - left, 0, shape_[3]);
+  const int64_t height = shape_.size() > 3 ? shape_[shape_.size() - 2] : 1;
+  const int64_t skipped = std::max<int64_t>(-left, 0);
+  left += skipped;
+  const int64_t inside = std::max<int64_t>(std::min(width - left, shape_.back() - skipped), 0);
   for (int64_t row = first_row; row < first_row + rows; ++row, to += width * channels_) {
     if (row < 0 || row >= height || inside == 0) {
       std::fill_n(to, width * channels_, 0);
       continue;
     }
     float* start = std::fill_n(to, left * channels_, 0);
-    const float* values = read(((image * height) + row) * shape_[3], inside, start);
+    const float* values = read((((image * height) + row) * shape_.back()) + skipped, inside, start);
     if (values != start) std::copy_n(values, inside * channels_, start);
     std::fill(start + (inside * channels_), to + (width * channels_), 0);
   }
+}
+
+Array in_memory(const Array& array, bool is_forward) {
+  if (elementwise::is_cheap_to_repeat(array) && !(is_forward && elementwise::was_repeated(array)))
+    return elementwise::evaluated(array);
+  if (is_cheap_to_read(array)) {
+    const auto [source, epilogue] = affine_recipe(array);
+    return apply(epilogue, source);
+  }
+  array.materialize();
+  return array;
 }
 
 Array channel_sums(const Array& array) {
@@ -66,9 +90,18 @@ Array channel_sums(const Array& array) {
   if (!is_accelerated(array)) {
     return sum_to(array, join({channels}, Shape::filled(array.rank() - 2, 1))).reshape({channels});
   }
+  channelwise::SharedTotals totals(channels);
+  if (!gradient_recipe(array)) {
+    if (!elementwise::is_deferred(array)) array.materialize();
+    const profile::Span span({"sum", "", "kiln:channels"}, array.shape);
+    elementwise::for_each_piece(array, channels,
+                                [&](int64_t part, int64_t /*first*/, int64_t count, const float* values) {
+                                  totals.of(part).add_values(values, count);
+                                });
+    return to_array(totals.result().first);
+  }
   const PixelReader reader(array);
   const profile::Span span({"sum", "", "kiln:channels"}, array.shape);
-  channelwise::SharedTotals totals(channels);
   const int64_t band = ceil_div(kGrain / 4, channels);
   Partition(array.numel() / channels, 8 * band).run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer scratch = Buffer::floats(band * channels);
@@ -77,9 +110,7 @@ Array channel_sums(const Array& array) {
       totals.of(part).add_values(reader.read(first, pixels, scratch.data<float>()), pixels * channels);
     }
   });
-  Array sums = Array::empty({channels});
-  std::ranges::copy(totals.result().first, sums.write<float>());
-  return sums;
+  return to_array(totals.result().first);
 }
 
 }  // namespace kiln::fusion

@@ -3,6 +3,7 @@
 #include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
 #include <kiln/ops/reduction.h>
+#include <kiln/settings.h>
 
 #include <algorithm>
 #include <cmath>
@@ -13,6 +14,8 @@
 #include "elementwise/loops.h"
 #include "elementwise/program.h"
 #include "indexing/picks.h"
+#include "indexing/sparse_rows.h"
+#include "kernels/arguments.h"
 #include "operator.h"
 
 namespace kiln {
@@ -61,11 +64,18 @@ void read_places(const Array& part, const Targets& targets, const Array& choices
     T* out = part.write<T>();
     const auto* index = targets.indices.read<int64_t>();
     const int64_t stride = targets.whole.strides[targets.axis];
+    const int64_t* last_index = index + (targets.indices.is_contiguous() ? targets.indices.numel() : 0);
     for_each_pick(part, targets.whole, choices, targets.axis, [=](const Run run) {
       T* to = out + run.start[0];
       const T* from = in + run.start[1];
       const int64_t* at = index + run.start[2];
       if (is_one_row(run)) {
+        // Rows of a large table are each a miss in the cache.
+        constexpr int64_t kAhead = 8;
+        if (at + kAhead < last_index) {
+          for (int64_t i = 0; i < std::min<int64_t>(run.length, 64); i += 16)
+            __builtin_prefetch(from + (at[kAhead] * stride) + i);
+        }
         std::copy_n(from + (*at * stride), run.length, to);
         return;
       }
@@ -198,6 +208,13 @@ struct Pick final : AtPlaces {
   }
 
   void backward(Backward& pass) const override {
+    const Shape& table = places.whole;
+    const bool picks_rows = places.each == Each::Slice && table.size() == 2 && places.axis == 0 && places.span == 1;
+    // While it waits, it holds the gradient of the part.
+    if (picks_rows && is_accelerated(pass.grad()) && 2 * pass.grad().numel() <= table.numel() && fusion_enabled() &&
+        pass.is_only_source(0)) {
+      return pass.set(0, sparse_rows(table, pass.input(1), pass.grad(), withheld));
+    }
     const Array total = pass.total(0);
     const Array dy = to_dtype(pass.grad(), total.dtype);
     if (dy.numel() > 0)

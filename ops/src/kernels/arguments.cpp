@@ -2,6 +2,8 @@
 
 #include <kiln/settings.h>
 
+#include <algorithm>
+
 namespace kiln {
 
 Triple per_axis(std::string_view op, std::string_view name, const Shape& values, int64_t rank, int64_t least,
@@ -46,6 +48,12 @@ bool has_batch(std::string_view op, const Shape& shape, int64_t rank) {
 
 bool is_accelerated(const Array& array) {
   return array.dtype == DType::Float32 && onednn_enabled() && array.numel() > 0;
+}
+
+Array to_array(std::span<const double> values) {
+  Array array = Array::empty({std::ssize(values)});
+  std::ranges::copy(values, array.write<float>());
+  return array;
 }
 
 Array reuse(const Array& array) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <string_view>
 
 #include "array.h"
@@ -31,6 +32,8 @@ bool has_batch(std::string_view op, const Shape& shape, int64_t rank);
 
 /// Whether oneDNN and the vector kernels take this array. The reference kernels take everything else.
 bool is_accelerated(const Array& array);
+/// As a float32 vector.
+Array to_array(std::span<const double> values);
 /// `array` if a kernel may write over it, else a new one with its strides.
 Array reuse(const Array& array);
 

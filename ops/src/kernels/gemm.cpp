@@ -15,7 +15,7 @@ namespace kiln::HWY_NAMESPACE {
 
 using gemm::Product;
 
-/// The columns of one panel: `Vectors` of them, of which the last is read and written through `last`.
+/// The columns of a tile: `Vectors` of them, of which the last is read and written through `last`.
 template <int Vectors, class Last, class Tag = Floats>
 struct Columns {
   using Values = hn::Vec<Tag>;
@@ -24,13 +24,20 @@ struct Columns {
 
   const float* b;
   float* c;
+  const float* bias;
   Last last;
+  int64_t next_panel = 0;  ///< Where the third vector of a row of b is.
 
-  HWY_INLINE Values load(int vector, const float* row) const {
-    return vector == Vectors - 1 ? last.load(kTag, row + (vector * kLanes)) : Whole().load(kTag, row);
+  HWY_INLINE Values load(int vector, const float* from) const {
+    return vector == Vectors - 1 ? last.load(kTag, from) : Whole().load(kTag, from);
   }
+  HWY_INLINE Values load_b(int vector, const float* row) const {
+    return load(vector, row + (vector / 2 * next_panel) + (vector % 2 * kLanes));
+  }
+  HWY_INLINE Values load_c(int vector, const float* row) const { return load(vector, row + (vector * kLanes)); }
   HWY_INLINE void store(int vector, Values value, float* row) const {
-    vector == Vectors - 1 ? last.store(kTag, value, row + (vector * kLanes)) : Whole().store(kTag, value, row);
+    vector == Vectors - 1 ? last.store(kTag, value, row + (vector * kLanes))
+                          : Whole().store(kTag, value, row + (vector * kLanes));
   }
 };
 
@@ -56,7 +63,7 @@ struct Tile {
     ahead.from += ahead.stride;
     Values right[Panel::kVectors];
     KILN_UNROLL
-    for (int v = 0; v < Panel::kVectors; ++v) right[v] = columns.load(v, b);
+    for (int v = 0; v < Panel::kVectors; ++v) right[v] = columns.load_b(v, b);
     KILN_UNROLL
     for (int row = 0; row < Height; ++row) {
       const Values value = hn::Set(Panel::kTag, left(row));
@@ -65,10 +72,11 @@ struct Tile {
     }
   }
 
-  HWY_INLINE void write(int row, const Panel& columns, bool accumulate, float* c) const {
+  /// `addend` is a row of c, the bias or null.
+  HWY_INLINE void write(int row, const Panel& columns, const float* addend, float* c) const {
     KILN_UNROLL
     for (int v = 0; v < Panel::kVectors; ++v) {
-      columns.store(v, accumulate ? hn::Add(sums[row][v], columns.load(v, c)) : sums[row][v], c);
+      columns.store(v, addend != nullptr ? hn::Add(sums[row][v], columns.load_c(v, addend)) : sums[row][v], c);
     }
   }
 
@@ -86,15 +94,15 @@ HWY_NOINLINE void multiply_plain(const Product& p, Panel columns, int64_t first,
     Tile<Height, Panel> tile(p, p.depth);
     const float* a = p.a + (first * a_pitch);
     const float* b = columns.b;
+    const int64_t c_pitch = p.c_rows.pitch;
+    float* c = columns.c + (first * c_pitch);
 #pragma GCC unroll 2
     for (int64_t left = p.depth; left > 0; --left, a += a_step, b += b_step) {
       tile.add([&](int row) HWY_ATTR { return a[row * a_pitch]; }, columns, b);
     }
-    const int64_t c_pitch = p.c_rows.pitch;
     const bool accumulate = p.accumulate;
-    float* c = columns.c + (first * c_pitch);
     KILN_UNROLL
-    for (int row = 0; row < Height; ++row, c += c_pitch) tile.write(row, columns, accumulate, c);
+    for (int row = 0; row < Height; ++row, c += c_pitch) tile.write(row, columns, accumulate ? c : columns.bias, c);
   }
 }
 
@@ -113,8 +121,8 @@ HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t fir
   const int64_t a_step = p.a_step;
   const int64_t b_step = p.b_step;
   const float* b = columns.b;
-  int64_t at = 0;
-  for (int64_t segments = p.depth > 0 ? p.segments : 0; segments > 0; --segments) {
+  for (int64_t segment = 0; segment < (p.depth > 0 ? p.segments : 0); ++segment) {
+    int64_t at = p.a_segments[segment];
     int64_t left = p.depth;
     do {
       tile.add([&](int row) HWY_ATTR { return a[row][at]; }, columns, b);
@@ -122,7 +130,6 @@ HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t fir
       asm("" : "+r"(at));  // Keeps one index. GCC would step a pointer for each row.
       b += b_step;
     } while (--left > 0);
-    at += p.a_segment - (p.depth * a_step);
     b += p.b_segment - (p.depth * b_step);
   }
   const gemm::Rows c_rows = p.c_rows;
@@ -130,16 +137,17 @@ HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t fir
   KILN_UNROLL
   for (int row = 0; row < Height; ++row) {
     if (row >= count) break;
-    tile.write(row, columns, accumulate, columns.c + c_rows[first + row]);
+    float* c = columns.c + c_rows[first + row];
+    tile.write(row, columns, accumulate ? c : columns.bias, c);
   }
 }
 
 template <int Vectors, class Last, class Tag = Floats>
 HWY_NOINLINE void multiply_panel(const Product& p, Columns<Vectors, Last, Tag> columns, int64_t first, int64_t end) {
   // Twelve sums fill AVX2's registers, and eight hide the latency of two multipliers.
-  constexpr int kTall = Vectors == 2 ? 6 : 8;
+  constexpr int kTall = Vectors >= 2 ? 6 : 8;
   constexpr int kShort = 4;
-  if (p.segments == 1 && p.a_rows.table == nullptr && p.c_rows.table == nullptr) {
+  if (p.segments == 1 && p.a_segments.table == nullptr && p.a_rows.table == nullptr && p.c_rows.table == nullptr) {
     const int64_t rest = (end - first) % kTall;
     // Two short tiles are better than a tall one and a nearly empty one.
     const int64_t tiles = ((end - first) / kTall) - (rest > 0 && kTall + rest <= 2 * kShort && end - first > kTall);
@@ -166,19 +174,36 @@ void multiply_kernel(const Product& p) {
     for (int64_t column = 0; column < p.columns; column += kPanel) {
       const float* b = p.b + (p.b_panel == 0 ? column : column / kPanel * p.b_panel);
       float* c = p.c + column;
+      const float* bias = p.bias == nullptr ? nullptr : p.bias + column;
       const int64_t width = p.columns - column;
       const Part part{static_cast<size_t>(width % kLanes)};
+      if constexpr (kLanes >= 16) {
+        // With 32 registers, a tile spans two panels.
+        const int64_t next = p.b_panel == 0 ? kPanel : p.b_panel;
+        const Part rest{static_cast<size_t>(((width - 1) % kLanes) + 1)};
+        if (width >= 2 * kPanel) {
+          multiply_panel<4, Whole>(p, {b, c, bias, {}, next}, first, end);
+        } else if (width > 3 * kLanes) {
+          multiply_panel<4, Part>(p, {b, c, bias, rest, next}, first, end);
+        } else if (width > kPanel) {
+          multiply_panel<3, Part>(p, {b, c, bias, rest, next}, first, end);
+        }
+        if (width > kPanel) {
+          column += kPanel;
+          continue;
+        }
+      }
       if (width >= kPanel) {
-        multiply_panel<2, Whole>(p, {b, c, {}}, first, end);
+        multiply_panel<2, Whole>(p, {b, c, bias, {}}, first, end);
       } else if (width > kLanes) {
-        multiply_panel<2, Part>(p, {b, c, part}, first, end);
+        multiply_panel<2, Part>(p, {b, c, bias, part}, first, end);
       } else if (width == kLanes) {
-        multiply_panel<1, Whole>(p, {b, c, {}}, first, end);
+        multiply_panel<1, Whole>(p, {b, c, bias, {}}, first, end);
       } else if (kLanes > 8 && width <= 8) {
         // Half the vector goes at up to twice the rate.
-        multiply_panel<1, Part, hn::CappedTag<float, 8>>(p, {b, c, part}, first, end);
+        multiply_panel<1, Part, hn::CappedTag<float, 8>>(p, {b, c, bias, part}, first, end);
       } else {
-        multiply_panel<1, Part>(p, {b, c, part}, first, end);
+        multiply_panel<1, Part>(p, {b, c, bias, part}, first, end);
       }
     }
   }

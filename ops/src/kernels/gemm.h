@@ -4,13 +4,13 @@
 
 #include "kernels/lookahead.h"
 
-/// The register-blocked matrix product under Kiln's own convolutions. It runs on the calling thread and copies
+/// The register-blocked matrix product under Kiln's own kernels. It runs on the calling thread and copies
 /// nothing, and its left matrix may be any set of evenly stepped rows, such as the patches of an image.
 namespace kiln::gemm {
 
 /// The floats in a vector of this CPU.
 int64_t lanes();
-/// The columns that are worked out together.
+/// The columns of a packed right-hand matrix that lie together. AVX-512 works on two panels at a time.
 inline int64_t panel_width() { return 2 * lanes(); }
 
 /// One that is spread over products of this many multiplications in all.
@@ -25,7 +25,7 @@ struct Rows {
 };
 
 /// c[row][column] = the sum over segments s and steps k of
-/// a[a_rows[row] + s * a_segment + k * a_step] * b[s * b_segment + k * b_step + column].
+/// a[a_rows[row] + a_segments[s] + k * a_step] * b[s * b_segment + k * b_step + column].
 struct Product {
   int64_t rows;
   int64_t columns;
@@ -40,9 +40,10 @@ struct Product {
   Rows c_rows;
   bool accumulate = false;  ///< Adds to c, whose rows may then overlap.
   int64_t segments = 1;
-  int64_t a_segment = 0;
+  Rows a_segments{};
   int64_t b_segment = 0;
   Lookahead* lookahead = nullptr;
+  const float* bias = nullptr;  ///< A row that is added to each of c's, unless it accumulates.
 };
 
 void multiply(const Product& product);

@@ -10,7 +10,7 @@
 namespace kiln::product {
 namespace {
 
-constexpr int64_t kMostRows = 64;
+constexpr int64_t kRowsAtOnce = 128;
 constexpr int64_t kLargestBlock = 96;
 
 /// The sizes of y [rows, outputs] = x [rows, inputs] times the transpose of the weights [outputs, inputs].
@@ -47,7 +47,7 @@ class WeightGradient final : public PendingInPieces {
 
   Array run(bool /*last_use*/) const override {
     Array dw = Array::empty({dy_.shape[1], x_.shape[1]});
-    run_into(dw.write<float>(), {}, [](int64_t, int64_t) {});
+    run_into(dw.write<float>(), {}, [](int64_t, int64_t, const float*) {});
     return dw;
   }
 
@@ -59,21 +59,25 @@ class WeightGradient final : public PendingInPieces {
     // The blocks of the result, the weights and the optimizer's state share the second-level cache with x.
     const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, kLargestBlock), 6);
     s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
-      std::array<float, kLargestBlock * kMostRows> transposed;
+      std::array<float, kLargestBlock * kRowsAtOnce> transposed;
       s.in_blocks(result, begin, end, block, [&](int64_t first, int64_t count, Lookahead* next) {
-        gemm::transpose(gradient + first, s.outputs, s.rows, count, transposed.data(), s.rows);
         for (const float* other : alongside) next->add(other, first * s.inputs, count * s.inputs);
-        gemm::multiply({.rows = count,
-                        .columns = s.inputs,
-                        .depth = s.rows,
-                        .a = transposed.data(),
-                        .a_rows = {s.rows},
-                        .b = in,
-                        .b_step = s.inputs,
-                        .c = result + (first * s.inputs),
-                        .c_rows = {s.inputs},
-                        .lookahead = next});
-        consume(first * s.inputs, (first + count) * s.inputs);
+        for (int64_t row = 0; row < s.rows; row += kRowsAtOnce) {
+          const int64_t rows = std::min(kRowsAtOnce, s.rows - row);
+          gemm::transpose(gradient + (row * s.outputs) + first, s.outputs, rows, count, transposed.data(), rows);
+          gemm::multiply({.rows = count,
+                          .columns = s.inputs,
+                          .depth = rows,
+                          .a = transposed.data(),
+                          .a_rows = {rows},
+                          .b = in + (row * s.inputs),
+                          .b_step = s.inputs,
+                          .c = result + (first * s.inputs),
+                          .c_rows = {s.inputs},
+                          .accumulate = row > 0,
+                          .lookahead = next});
+        }
+        consume(first * s.inputs, (first + count) * s.inputs, result + (first * s.inputs));
       });
     });
   }
@@ -85,14 +89,12 @@ class WeightGradient final : public PendingInPieces {
 
 }  // namespace
 
-bool has_few_rows(const Array& x) { return x.shape[0] >= 8 && x.shape[0] <= kMostRows; }
-
-Array few_rows_forward(const Array& x, const Array& weight, const Array& bias) {
+Array times_transposed(const char* direction, const Array& x, const Array& weight, const Array& bias) {
   const Sizes s{x.shape[0], x.shape[1], weight.shape[0]};
   const auto* in = x.read<float>();
   const auto* weights = weight.read<float>();
   const auto* offsets = bias.read<float>();
-  const profile::Span span({"linear", "forward", "kiln:few rows"}, x.shape, s.flops());
+  const profile::Span span({"linear", direction, "kiln:few rows"}, x.shape, s.flops());
   Array y = Array::empty({s.rows, s.outputs});
   auto* out = y.write<float>();
   s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
@@ -126,11 +128,12 @@ Array few_rows_forward(const Array& x, const Array& weight, const Array& bias) {
   return y;
 }
 
-Array few_rows_input_gradient(const Array& dy, const Array& weight) {
-  const Sizes s{dy.shape[0], weight.shape[1], dy.shape[1]};
-  const auto* in = dy.read<float>();
+Array times(const char* direction, const Array& x, const Array& weight, const Array& bias) {
+  const Sizes s{x.shape[0], weight.shape[1], x.shape[1]};
+  const auto* in = x.read<float>();
+  const auto* offsets = bias.read<float>();
   const auto* weights = weight.read<float>();
-  const profile::Span span({"linear", "backward data", "kiln:few rows"}, dy.shape, s.flops());
+  const profile::Span span({"linear", direction, "kiln:few rows"}, x.shape, s.flops());
   const Partition partition = s.partition();
   const PartialSums sums(partition, s.rows * s.inputs);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
@@ -146,19 +149,20 @@ Array few_rows_input_gradient(const Array& dy, const Array& weight) {
                                   .c = sums.of(part),
                                   .c_rows = {s.inputs},
                                   .accumulate = first > begin,
-                                  .lookahead = next});
+                                  .lookahead = next,
+                                  .bias = part == 0 ? offsets : nullptr});
                 });
   });
-  Array dx = Array::empty({s.rows, s.inputs});
-  sums.add_into(dx.write<float>());
-  return dx;
+  Array y = Array::empty({s.rows, s.inputs});
+  sums.add_into(y.write<float>());
+  return y;
 }
 
-Array few_rows_weight_gradient(const Array& x, const Array& dy) {
-  const Shape shape{dy.shape[1], x.shape[1]};
-  Array dw = deferred(shape, contiguous_strides(shape), x.dtype, std::make_shared<WeightGradient>(x, dy));
+Array pending_outer_product(const Array& left, const Array& right) {
+  const Shape shape{left.shape[1], right.shape[1]};
+  Array dw = deferred(shape, contiguous_strides(shape), right.dtype, std::make_shared<WeightGradient>(right, left));
   // Waiting must not take more memory than the result.
-  if (x.storage->bytes() + dy.storage->bytes() > dw.storage->bytes()) dw.materialize();
+  if (left.storage->bytes() + right.storage->bytes() > dw.storage->bytes()) dw.materialize();
   return dw;
 }
 

@@ -12,70 +12,70 @@ namespace kiln {
 namespace {
 
 using namespace autograd;
-using product::Purpose;
+using product::Route;
 
 constexpr const char* kOp = "linear";
 
-Array as_matrix(const Array& array) {
-  return to_contiguous(array).reshape({array.shape.slice(0, array.rank() - 1).numel(), array.shape.back()});
+Array as_matrix(Array array) {
+  if (!array.is_contiguous()) array = to_contiguous(array);
+  const int64_t width = array.shape.back();
+  array.shape = {array.shape.slice(0, array.rank() - 1).numel(), width};
+  array.strides = {width, 1};
+  return array;
 }
 
-Array multiply(Purpose purpose, const Array& a, const Array& b, const Array& bias, const fusion::Epilogue& epilogue,
-               const Shape& shape) {
-  const bool accelerated = is_accelerated(a) && is_accelerated(b);
-  const fusion::PostOps post(accelerated ? epilogue : fusion::Epilogue{},
-                             purpose == Purpose::Inference ? b.shape[1] : 0);
-  Array result =
-      (accelerated ? product::onednn(purpose, a, b, bias, post) : product::reference(a, b, bias)).reshape(shape);
-  return fusion::apply(accelerated ? post.rest : epilogue, std::move(result));
+Array reshaped(Array matrix, const Shape& shape) {
+  return {std::move(matrix.storage), matrix.dtype, shape, contiguous_strides(shape)};
 }
 
-Array weight_gradient(bool few_rows, const Array& x, const Array& dy) {
-  return few_rows ? product::few_rows_weight_gradient(x, dy)
-                  : multiply(Purpose::WeightGradient, dy.transpose(0, 1), x, {}, {}, {dy.shape[1], x.shape[1]});
-}
-
-Array input_gradient(bool few_rows, const Array& dy, const Array& weight, const Shape& shape) {
-  return few_rows ? product::few_rows_input_gradient(dy, weight).reshape(shape)
-                  : multiply(Purpose::InputGradient, dy, weight, {}, {}, shape);
-}
+bool is_transposed(const Array& weight) { return !weight.is_contiguous() && weight.transpose(0, 1).is_contiguous(); }
 
 struct Dense final : Operator {
   explicit Dense(const Shape& result) : Operator(kOp, Kind::Fast), shape(result) {}
 
   Array forward(Forward& call) override {
-    const Array& weight = call.input(1);
-    few_rows = false;
-    if (product::is_tiny(call.input(0), weight, call.input(2))) {
-      if (call.needs(1)) call.save_input(0, call.input(0));
-      if (call.needs(0)) call.save_input(1, weight);
-      return product::tiny_forward(call.input(0), weight, call.input(2), shape);
-    }
-
+    const bool is_tiny = product::is_tiny(call.input(0), call.input(1), call.input(2));
     const Array x = to_contiguous(call.take(0));
-    const Array bias = to_contiguous(call.input(2));
+    weight_is_transposed = is_transposed(call.input(1));
+    // For inference the weight is packed once, from any strides.
+    const Array weight = call.records() && !weight_is_transposed ? to_contiguous(call.input(1)) : call.input(1);
     if (call.needs(1)) call.save_input(0, x);
-    const Purpose first = call.records() ? Purpose::Forward : Purpose::Inference;
-    const fusion::Inputs inputs{as_matrix(x), call.records() ? to_contiguous(weight) : weight, bias};
-    if (call.needs(0)) call.save_input(1, inputs[1]);
-    few_rows = call.records() && fusion::may_defer(x) && is_accelerated(weight) && product::has_few_rows(inputs[0]);
-    const auto run = [shape = shape, first, few_rows = few_rows](const fusion::Inputs& in,
-                                                                 const fusion::Epilogue& epilogue) {
-      if (!few_rows) return multiply(first, in[0], in[1].transpose(0, 1), in[2], epilogue, shape);
-      Array y = product::few_rows_forward(in[0], in[1], in[2]).reshape(shape);
-      return fusion::apply(epilogue, std::move(y));
+    if (call.needs(0)) call.save_input(1, weight);
+    inputs = weight.shape[1];
+    is_fast = is_accelerated(x) && is_accelerated(weight);
+    const bool may_defer = is_fast && fusion::may_defer(x);
+    route = may_defer && call.records() ? product::route_for(x.numel() / inputs, inputs, shape.back()) : Route::Library;
+    if (is_tiny) return product::tiny_forward(x, weight, call.input(2), shape);
+
+    const fusion::Inputs operands{as_matrix(x), weight, to_contiguous(call.input(2))};
+    if (!is_fast) return product::reference(operands[0], weight.transpose(0, 1), operands[2]).reshape(shape);
+    const auto run = [layer = layer(!call.records()), shape = shape](const fusion::Inputs& in,
+                                                                     const fusion::Epilogue& epilogue) {
+      // A batch norm's channels are the columns only of a matrix.
+      const bool fits = shape.size() == 2 || (!epilogue.scale.defined() && epilogue.moments == nullptr);
+      Array y = reshaped(product::forward(layer, in[0], in[1], in[2], fits ? epilogue : fusion::Epilogue{}), shape);
+      return fits ? y : fusion::apply(epilogue, std::move(y));
     };
-    return fusion::may_defer(x) ? fusion::defer(shape, contiguous_strides(shape), inputs, run) : run(inputs, {});
+    return may_defer ? fusion::defer(shape, contiguous_strides(shape), operands, run) : run(operands, {});
   }
 
   void backward(Backward& pass) const override {
-    const Array dy = as_matrix(pass.grad());
-    if (pass.needs(2)) pass.set(2, fusion::channel_sums(dy));
-    if (pass.needs(1)) pass.set(1, weight_gradient(few_rows, as_matrix(pass.take_input(0)), dy));
-    if (!pass.needs(0)) return;
+    const Array dy = as_matrix(pass.take_grad());
+    const product::Wanted wanted{pass.needs(1) ? as_matrix(pass.take_input(0)) : Array(),
+                                 pass.needs(0) ? pass.input(1) : Array(), pass.needs(2), weight_is_transposed};
+    product::Gradients gradients;
+    if (is_fast && is_accelerated(dy)) {
+      gradients = product::backward(layer(false), wanted, dy);
+    } else {
+      if (pass.needs(0)) gradients.input = product::reference(dy, wanted.weight, {});
+      if (pass.needs(1)) gradients.weight = product::reference(dy.transpose(0, 1), wanted.x, {});
+      if (pass.needs(2)) gradients.bias = fusion::channel_sums(dy);
+    }
     Shape input_shape = shape;
-    input_shape.back() = pass.input(1).shape[1];
-    pass.set(0, input_gradient(few_rows, dy, pass.input(1), input_shape));
+    input_shape.back() = inputs;
+    if (pass.needs(0)) pass.set(0, reshaped(std::move(gradients.input), input_shape));
+    pass.set(1, std::move(gradients.weight));
+    pass.set(2, std::move(gradients.bias));
   }
 
   void vjp(Backward& pass) const override {
@@ -85,8 +85,16 @@ struct Dense final : Operator {
     pass.set(2, dy);
   }
 
+  product::Layer layer(bool inference) const {
+    const int64_t rows = shape.numel() / shape.back();
+    return {kOp, route, {rows, inputs}, {rows, shape.back()}, inference};
+  }
+
   Shape shape;
-  bool few_rows = false;
+  int64_t inputs = 0;
+  Route route = Route::Library;
+  bool is_fast = false;
+  bool weight_is_transposed = false;
 };
 
 }  // namespace

@@ -23,10 +23,53 @@ Array onednn(Purpose purpose, const Array& a, const Array& b, const Array& bias,
 bool is_tiny(const Array& x, const Array& weight, const Array& bias);
 Array tiny_forward(const Array& x, const Array& weight, const Array& bias, const Shape& shape);
 
-/// Kiln's own kernels for training on small batches, which take contiguous matrices.
-bool has_few_rows(const Array& x);
-Array few_rows_forward(const Array& x, const Array& weight, const Array& bias);
-Array few_rows_input_gradient(const Array& dy, const Array& weight);
-Array few_rows_weight_gradient(const Array& x, const Array& dy);
+/// The kernels that a layer in training can take.
+enum class Route : uint8_t {
+  Library,  ///< oneDNN's products, which are near the peak where there is much to do for each value.
+  Bands,    ///< The weights stay in the cache, and the rows pass by once.
+  FewRows,  ///< The rows stay in the cache, and the weights pass by once.
+};
+Route route_for(int64_t rows, int64_t inputs, int64_t outputs);
+
+/// A linear layer or a 1x1 convolution. Its activations are matrices or channels-last, and its weight is a matrix
+/// [outputs, inputs] that is contiguous or the transpose of a contiguous one.
+struct Layer {
+  const char* op;
+  Route route;
+  Shape input;
+  Shape output;
+  bool inference = false;
+
+  int64_t rows() const { return input.numel() / input[1]; }
+  double flops() const { return 2.0 * static_cast<double>(input.numel()) * static_cast<double>(output[1]); }
+};
+
+struct Gradients {
+  Array input;
+  Array weight;  ///< With the order in memory that was asked for.
+  Array bias;
+};
+
+/// What backward is to give: the weight's gradient if `x` is defined, and the input's if `weight` is.
+struct Wanted {
+  Array x;
+  Array weight;
+  bool bias = false;
+  bool weight_is_transposed = false;
+};
+
+Array forward(const Layer& layer, const Array& x, const Array& weight, const Array& bias,
+              const fusion::Epilogue& epilogue);
+Gradients backward(const Layer& layer, const Wanted& wanted, const Array& dy);
+
+Array bands_forward(const Layer& layer, const Array& x, const Array& weight, const Array& bias,
+                    const fusion::Epilogue& epilogue);
+Gradients bands_backward(const Layer& layer, const Wanted& wanted, const Array& dy);
+
+// The three products of Route::FewRows, on contiguous matrices.
+Array times_transposed(const char* direction, const Array& x, const Array& weight, const Array& bias);
+Array times(const char* direction, const Array& x, const Array& weight, const Array& bias);
+/// The transpose of `left` times `right`, which waits for an optimizer.
+Array pending_outer_product(const Array& left, const Array& right);
 
 }  // namespace kiln::product

@@ -7,10 +7,19 @@
 
 #include "buffer.h"
 #include "elementwise/loops.h"
+#include "elementwise/vector_loops.h"
 #include "parallel.h"
 #include "shapes.h"
+#include "simd.h"
 
-namespace kiln {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "loss/cross_entropy_kernel.cpp"
+#include <hwy/foreach_target.h>
+
+#include "vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::HWY_NAMESPACE {
 namespace {
 
 using elementwise::Op;
@@ -23,26 +32,20 @@ void apply(Op op, float* out, const float* in, int64_t count) {
 constexpr int64_t kBlockElements = 2048;
 constexpr int64_t kMostBlockRows = 256;
 
-// Setting up a vector reduction costs more than a short row.
-constexpr int64_t kShortRow = 16;
-
 float largest_of(const float* values, int64_t count) {
-  float largest = values[0];
-  if (count <= kShortRow) {
-    for (int64_t i = 1; i < count; ++i) largest = std::max(largest, values[i]);
-    return largest;
-  }
-#pragma omp simd reduction(max : largest)
-  for (int64_t i = 0; i < count; ++i) largest = values[i] > largest ? values[i] : largest;
-  return largest;
+  Vector largest = splat(values[0]);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) largest = hn::Max(largest, Whole().load(streamed(values + i)));
+  float result = i == 0 ? values[0] : hn::ReduceMax(kFloats, largest);
+  for (; i < count; ++i) result = std::max(result, values[i]);
+  return result;
 }
 
 float sum_of(const float* values, int64_t count) {
-  if (count <= kShortRow) return std::accumulate(values, values + count, 0.0F);
-  double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += values[i];
-  return static_cast<float>(sum);
+  // Setting up a vector reduction costs more than a short row.
+  constexpr int64_t kShortRow = 16;
+  return count <= kShortRow ? std::accumulate(values, values + count, 0.0F)
+                            : static_cast<float>(elementwise::sum_widened(values, count));
 }
 
 /// With label smoothing, every class gets a share of the target, in proportion to its weight.
@@ -72,8 +75,11 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
   std::array<float, kMostBlockRows> sums;
   std::array<float, kMostBlockRows> log_sums;
   for (int64_t row = 0; row < rows; ++row) {
-    const float shift = largest[row] = largest_of(logits + (row * classes), classes);
-    for (int64_t i = row * classes; i < (row + 1) * classes; ++i) work[i] = logits[i] - shift;
+    const int64_t start = row * classes;
+    const Vector shift = splat(largest[row] = largest_of(logits + start, classes));
+    for_each_vector(classes, [=](auto lanes, int64_t i) HWY_ATTR {
+      lanes.store(hn::Sub(lanes.load(logits + start + i), shift), streamed(work + start + i));
+    });
   }
   apply(Op::Exp, work, work, rows * classes);
   for (int64_t row = 0; row < rows; ++row) sums[row] = sum_of(work + (row * classes), classes);
@@ -96,7 +102,8 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
 
     const float scale = job.gradient_scale;
     const float factor = (counts ? scale * (share + smoothing.total) : 0) / sums[row];
-    for (int64_t c = 0; c < classes; ++c) work[c] *= factor;
+    for_each_vector(classes, [=](auto lanes, int64_t c)
+                                 HWY_ATTR { lanes.store(hn::Mul(lanes.load(work + c), splat(factor)), work + c); });
     if (!counts) continue;
     work[label] -= scale * share;
     for (size_t c = 0; c < smoothing.shares.size(); ++c) work[c] -= scale * smoothing.shares[c];
@@ -104,9 +111,7 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
   return total;
 }
 
-}  // namespace
-
-double run_cross_entropy(const CrossEntropyRows& job) {
+double run_rows(const CrossEntropyRows& job) {
   const Smoothing smoothing(job);
   const int64_t block_rows = std::clamp<int64_t>(kBlockElements / job.classes, 1, kMostBlockRows);
   const int64_t block_size = block_rows * job.classes;
@@ -122,4 +127,16 @@ double run_cross_entropy(const CrossEntropyRows& job) {
   return std::accumulate(totals.begin(), totals.end(), 0.0);
 }
 
+}  // namespace
+}  // namespace kiln::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln {
+
+HWY_EXPORT(run_rows);
+
+double run_cross_entropy(const CrossEntropyRows& job) { return KILN_SIMD(run_rows)(job); }
+
 }  // namespace kiln
+#endif

@@ -1,12 +1,15 @@
 // oneDNN has only scalar code for the backward pass, so each sample goes through batch norm's vector kernels.
+// Only the sums take a pass. The results are formulas, which join an activation or the kernel that reads them.
 
 #include "kernels/channelwise.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
 #include "array_math.h"
+#include "elementwise/deferred.h"
 #include "kernels/arguments.h"
 #include "normalization/kernels.h"
 #include "parallel.h"
@@ -14,6 +17,9 @@
 
 namespace kiln::normalization {
 namespace {
+
+using elementwise::compiled;
+using elementwise::X;
 
 struct Sizes {
   explicit Sizes(const Problem& p)
@@ -37,101 +43,123 @@ void average_groups(const Sizes& p, std::vector<double>& values) {
   }
 }
 
-/// `means` and `inverses` get the mean of each channel's group, and one over its standard deviation.
-void forward_sample(const Sizes& p, const float* x, const float* weight, const float* bias, float* means,
-                    float* inverses, float* y) {
-  channelwise::Moments moments(p.channels);
-  moments.add(0, x, p.sample);
-  auto [channel_means, variances] = moments.result();
-  std::vector<double> group_means = channel_means;
-  average_groups(p, group_means);
-  for (int64_t c = 0; c < p.channels; ++c) variances[c] += std::pow(channel_means[c] - group_means[c], 2);
-  average_groups(p, variances);
-
-  std::vector<float> scale(p.channels);
-  std::vector<float> shift(p.channels);
-  for (int64_t c = 0; c < p.channels; ++c) {
-    means[c] = static_cast<float>(group_means[c]);
-    inverses[c] = static_cast<float>(1 / std::sqrt(variances[c] + p.eps));
-    scale[c] = inverses[c] * weight[c];
-    shift[c] = static_cast<float>((bias == nullptr ? 0 : bias[c]) - ((group_means[c] - means[c]) * scale[c]));
-  }
-  channelwise::centre_and_scale(p.channels, means, scale.data(), shift.data(), x, y, p.sample);
+/// Calls `add(sample, part, first element, count, values)` for pieces of `x`, and `finish(sample)` after a sample's
+/// last.
+void for_each_sample(const Sizes& p, const char* direction, const Array& x,
+                     FunctionRef<void(int64_t, int64_t, int64_t, int64_t, const float*)> add,
+                     FunctionRef<void(int64_t)> finish) {
+  if (!elementwise::is_deferred(x)) x.materialize();
+  const profile::Span span({"group_norm", direction, "kiln"}, x.shape);
+  std::vector<std::atomic<int64_t>> seen(p.batch);
+  // Threads share a sample only where whole ones would leave some of them idle.
+  const bool shares = p.batch < 4 * available_threads() && p.batch % available_threads() != 0;
+  elementwise::for_each_piece(x, shares ? p.channels : p.sample,
+                              [&](int64_t part, int64_t first, int64_t count, const float* values) {
+                                for (int64_t at = first; at < first + count;) {
+                                  const int64_t sample = at / p.sample;
+                                  const int64_t length = std::min((sample + 1) * p.sample, first + count) - at;
+                                  add(sample, part, at, length, values + (at - first));
+                                  if ((seen[sample] += length) == p.sample) finish(sample);
+                                  at += length;
+                                }
+                              });
 }
 
-void backward_sample(const Sizes& p, const float* x, const float* dy, const float* weight, const float* means,
-                     const float* inverses, float* dx, float* dweight, float* dbias) {
-  // Without a clamp, the scale and the shift change nothing.
-  const channelwise::GradientTerms terms(p.channels, {x, dy, means, inverses, means, {}});
-  channelwise::Totals totals(p.channels);
-  terms.add_sums(0, p.sample, totals);
-  auto [plain, centred] = totals.result();
-  const double pixels = static_cast<double>(p.sample) / static_cast<double>(p.channels);
-  for (int64_t c = 0; c < p.channels; ++c) {
-    dbias[c] = static_cast<float>(plain[c]);
-    dweight[c] = static_cast<float>(centred[c] * inverses[c]);
-    plain[c] *= weight[c] / pixels;
-    centred[c] *= weight[c] / pixels;
-  }
-  if (dx == nullptr) return;
-  average_groups(p, plain);
-  average_groups(p, centred);
-  std::vector<float> of_g(p.channels);
-  std::vector<float> of_d(p.channels);
-  std::vector<float> constant(p.channels);
-  for (int64_t c = 0; c < p.channels; ++c) {
-    const double inverse = inverses[c];
-    of_g[c] = weight[c] * inverses[c];
-    of_d[c] = static_cast<float>(-centred[c] * inverse * inverse * inverse);
-    constant[c] = static_cast<float>(-plain[c] * inverse);
-  }
-  terms.combine(0, p.sample, {{{of_g.data(), p.channels}, {of_d.data(), p.channels}, {constant.data(), p.channels}}},
-                dx);
+/// A formula of channels-last arrays, followed by some with a value for each channel of each sample.
+Array apply(const char* direction, const elementwise::Program& formula, std::vector<Array> arrays, size_t whole) {
+  const Shape shape = arrays[0].shape;
+  for (Array& each : std::span(arrays).subspan(whole))
+    each = each.reshape(join(shape.slice(0, 2), Shape::filled(shape.size() - 2, 1)));
+  const std::vector<elementwise::Argument> inputs(arrays.begin(), arrays.end());
+  Array result = Array::channels_last(shape);
+  const profile::Label label{"group_norm", direction, "kiln"};
+  if (elementwise::is_worth_deferring(shape)) return elementwise::defer(label, formula, inputs, std::move(result));
+  const profile::Span span(label, shape);
+  formula.run(DType::Float32, result, inputs);
+  return result;
 }
 
-/// Calls `body(first element, first statistic)` for each sample.
-void for_each_sample(const Sizes& p, const char* direction, FunctionRef<void(int64_t, int64_t)> body) {
-  const profile::Span span({"group_norm", direction, "kiln"}, {p.batch, p.channels, p.sample / p.channels});
-  parallel_for(p.batch, kGrain / p.sample, [&](int64_t begin, int64_t end) {
-    for (int64_t n = begin; n < end; ++n) body(n * p.sample, n * p.channels);
-  });
-}
-
-Array forward(const Problem& problem, Kept& kept, const Array& shift) {
+Array forward(const Problem& problem, Kept& kept, const Array& bias) {
   const Sizes p(problem);
-  kept = {to_channels_last(kept.x), kept.scale, Array::empty({p.batch, p.channels}),
-          Array::empty({p.batch, p.channels})};
-  Array result = Array::channels_last(kept.x.shape);
-  const auto* x = kept.x.read<float>();
-  const auto* scales = kept.scale.read<float>();
-  const auto* shifts = shift.read<float>();
-  auto* y = result.write<float>();
+  const auto each = [&] { return Array::empty({p.batch, p.channels}); };
+  // The mean of each channel's group, and one over its standard deviation.
+  kept = {to_channels_last(kept.x), kept.scale, each(), each()};
+  const std::array affine{each(), each()};
+  const auto* weights = kept.scale.read<float>();
+  const auto* biases = bias.read<float>();
   auto* means = kept.means.write<float>();
   auto* inverses = kept.spreads.write<float>();
-  for_each_sample(p, "forward", [&](int64_t i, int64_t c) {
-    forward_sample(p, x + i, scales, shifts, means + c, inverses + c, y + i);
-  });
+  auto* scales = affine[0].write<float>();
+  auto* shifts = affine[1].write<float>();
+  std::vector<channelwise::Moments> moments;
+  for (int64_t n = 0; n < p.batch; ++n) moments.emplace_back(p.channels);
+  const auto finish = [&](int64_t n) {
+    auto [channel_means, variances] = moments[n].result();
+    moments[n].reset();
+    std::vector<double> group_means = channel_means;
+    average_groups(p, group_means);
+    for (int64_t c = 0; c < p.channels; ++c) variances[c] += std::pow(channel_means[c] - group_means[c], 2);
+    average_groups(p, variances);
+    for (int64_t c = 0, i = n * p.channels; c < p.channels; ++c, ++i) {
+      means[i] = static_cast<float>(group_means[c]);
+      inverses[i] = static_cast<float>(1 / std::sqrt(variances[c] + p.eps));
+      scales[i] = inverses[i] * weights[c];
+      shifts[i] = static_cast<float>((biases == nullptr ? 0 : biases[c]) - ((group_means[c] - means[i]) * scales[i]));
+    }
+  };
+  for_each_sample(
+      p, "forward", kept.x,
+      [&](int64_t n, int64_t part, int64_t, int64_t count, const float* x) { moments[n].add(part, x, count); }, finish);
   const auto is_in_range = [](double inverse) { return suits_float32(1 / (inverse * inverse)); };
-  return std::all_of(inverses, inverses + kept.spreads.numel(), is_in_range) ? result : Array();
+  if (!std::all_of(inverses, inverses + kept.spreads.numel(), is_in_range)) return {};
+  return apply("forward", compiled([](X x, X mean, X scale, X shift) { return ((x - mean) * scale) + shift; }),
+               {kept.x, kept.means, affine[0], affine[1]}, 1);
 }
 
-std::array<Array, 3> backward(const Problem& problem, const Kept& kept, Array upstream, bool needs_input) {
+std::array<Array, 3> backward(const Problem& problem, const Kept& kept, Array dy, bool needs_input) {
   const Sizes p(problem);
-  upstream = to_channels_last(upstream);
-  const auto* dy = upstream.read<float>();
+  dy = to_channels_last(dy);
   const auto* x = kept.x.read<float>();
-  const auto* weight = kept.scale.read<float>();
+  const auto* weights = kept.scale.read<float>();
   const auto* means = kept.means.read<float>();
   const auto* inverses = kept.spreads.read<float>();
-  std::array gradients{needs_input ? reuse(upstream) : Array(), Array::like(kept.means), Array::like(kept.means)};
-  auto* dx = gradients[0].write<float>();
-  auto* dweight = gradients[1].write<float>();
-  auto* dbias = gradients[2].write<float>();
-  for_each_sample(p, "backward", [&](int64_t i, int64_t c) {
-    backward_sample(p, x + i, dy + i, weight, means + c, inverses + c, dx == nullptr ? nullptr : dx + i, dweight + c,
-                    dbias + c);
+  std::array<Array, 5> results;
+  std::array<float*, 5> out{};
+  for (size_t i = 0; i < out.size(); ++i) out[i] = (results[i] = Array::like(kept.means)).write<float>();
+  std::vector<channelwise::SharedTotals> totals;
+  for (int64_t n = 0; n < p.batch; ++n) totals.emplace_back(p.channels);
+  const auto add = [&](int64_t n, int64_t part, int64_t first, int64_t count, const float* upstream) {
+    // Without a clamp, the scale and the shift change nothing.
+    const float* mean = means + (n * p.channels);
+    channelwise::GradientTerms(p.channels, {x + first, upstream, mean, mean, mean, {}})
+        .add_sums(0, count, totals[n].of(part));
+  };
+  const auto finish = [&](int64_t n) {
+    const auto [dweight, dbias, of_dy, of_deviation, constant] = out;
+    auto [plain, centred] = std::exchange(totals[n], channelwise::SharedTotals(p.channels)).result();
+    const double pixels = static_cast<double>(p.sample) / static_cast<double>(p.channels);
+    for (int64_t c = 0, i = n * p.channels; c < p.channels; ++c, ++i) {
+      dbias[i] = static_cast<float>(plain[c]);
+      dweight[i] = static_cast<float>(centred[c] * inverses[i]);
+      plain[c] *= weights[c] / pixels;
+      centred[c] *= weights[c] / pixels;
+    }
+    average_groups(p, plain);
+    average_groups(p, centred);
+    for (int64_t c = 0, i = n * p.channels; c < p.channels; ++c, ++i) {
+      const double inverse = inverses[i];
+      of_dy[i] = weights[c] * inverses[i];
+      of_deviation[i] = static_cast<float>(-centred[c] * inverse * inverse * inverse);
+      constant[i] = static_cast<float>(-plain[c] * inverse);
+    }
+  };
+  for_each_sample(p, "backward", dy, add, finish);
+  const auto& formula = compiled([](X g, X value, X mean, X of_g, X of_deviation, X constant) {
+    return (((value - mean) * of_deviation) + constant) + (g * of_g);
   });
-  return gradients;
+  return {needs_input ? apply("backward", formula, {dy, kept.x, kept.means, results[2], results[3], results[4]}, 2)
+                      : Array(),
+          results[0], results[1]};
 }
 
 }  // namespace

@@ -13,6 +13,7 @@ struct Problem {
   double eps;
   bool is_rms = false;  ///< The mean counts as zero.
 
+  const char* name() const { return has_groups ? "group_norm" : (is_rms ? "rms_norm" : "layer_norm"); }
   int64_t rows() const { return shape[0] * groups; }
   int64_t width() const { return shape.slice(1, shape.size()).numel() / groups; }
 };
@@ -34,12 +35,13 @@ struct Kernel {
 };
 
 extern const Kernel kOneDnn;
-/// The backward pass of `kOneDnn` for RMS norm, from a contiguous `dy`. oneDNN's still takes away the gradient through
-/// the mean.
-std::array<Array, 3> rms_backward(const Problem& p, const Kept& kept, Array dy);
+/// For layer and RMS norm.
+extern const Kernel kRows;
 /// For group norm.
 extern const Kernel kChannelwise;
 
+/// The mean and the variance of some rows, on the calling thread. Tells whether all of them suit these kernels.
+bool measure_rows(const Problem& p, int64_t rows, const float* x, float* means, float* variances);
 /// Whether these kernels have the range for a row, given its variance with eps added.
 inline bool suits_float32(double variance) { return variance > 1e-24 && variance < 1e24; }
 

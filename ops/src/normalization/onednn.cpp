@@ -1,10 +1,8 @@
 #include <atomic>
-#include <cmath>
 
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
-#include "math/vector_math.h"
 #include "normalization/kernels.h"
 #include "parallel.h"
 #include "primitive.h"
@@ -55,17 +53,10 @@ auto primitive_for(const Problem& p, DType dtype, bool is_backward) {
 /// the primitives.
 bool gather_statistics(const Problem& p, const float* x, float* means, float* variances) {
   const int64_t width = p.width();
-  const char* op = p.has_groups ? "group_norm" : (p.is_rms ? "rms_norm" : "layer_norm");
-  const profile::Span span({op, "forward", "kiln:statistics"}, p.shape);
+  const profile::Span span({p.name(), "forward", "kiln:statistics"}, p.shape);
   std::atomic<bool> suits = true;
   parallel_for(p.rows(), kGrain / width, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      auto [mean, variance] = vector_moments(x + (row * width), width);
-      if (p.is_rms) variance += std::pow(std::exchange(mean, 0), 2);
-      means[row] = static_cast<float>(mean);
-      variances[row] = static_cast<float>(variance);
-      if (!suits_float32(variance + p.eps)) suits = false;
-    }
+    if (!measure_rows(p, end - begin, x + (begin * width), means + begin, variances + begin)) suits = false;
   });
   return suits;
 }
@@ -86,8 +77,9 @@ Array forward(const Problem& p, Kept& kept, const Array& given_shift) {
 }
 
 std::array<Array, 3> backward(const Problem& all, const Kept& kept, Array dy, bool /*needs_input*/) {
+  // oneDNN's backward pass of RMS norm still takes away the gradient through the mean.
+  if (all.is_rms) return kRows.backward(all, kept, std::move(dy), true);
   dy = to_contiguous(dy);
-  if (all.is_rms) return rms_backward(all, kept, std::move(dy));
   const Array dx = reuse(dy);
   const int64_t blocks = ceil_div(all.shape[0], kMostFloat32Terms);
   const Array dscale = Array::empty({blocks, kept.scale.numel()});

@@ -29,7 +29,8 @@ struct Norm final : Operator {
     if (!is_accelerated(call.input(0))) return {};
     // oneDNN's backward pass of group norm makes one float32 sum of a group, and one of a channel.
     const bool is_short = p.has_groups && std::max(p.width(), p.shape[0] * p.shape[2]) <= kMostFloat32Terms;
-    kernel = !p.has_groups || (is_short && prefers_onednn()) ? &normalization::kOneDnn : &normalization::kChannelwise;
+    kernel = p.has_groups ? &normalization::kChannelwise : &normalization::kRows;
+    if (prefers_onednn() && (is_short || !p.has_groups)) kernel = &normalization::kOneDnn;
     Kept kept{call.input(0), call.input(1).defined() ? to_contiguous(call.input(1)) : filled(weight_shape, 1)};
     Array y = kernel->forward(p, kept, to_contiguous(call.input(2)));
     call.save_input(0, kept.x);

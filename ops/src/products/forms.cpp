@@ -2,6 +2,7 @@
 
 #include <kiln/ops/arithmetic.h>
 #include <kiln/ops/creation.h>
+#include <kiln/ops/linear.h>
 #include <kiln/ops/matmul.h>
 
 #include "kernels/arguments.h"
@@ -55,6 +56,14 @@ Tensor outer(const Tensor& input, const Tensor& other) {
 }
 
 Tensor addmm(const Tensor& input, const Tensor& mat1, const Tensor& mat2, const AddmmOptions& options) {
+  // A linear layer adds its bias as it writes.
+  const Array& bias = array_of("addmm", input);
+  const Array& a = array_of("addmm", mat1);
+  const Array& b = array_of("addmm", mat2);
+  if (options.alpha == 1 && options.beta == 1 && a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] &&
+      bias.shape == Shape{b.shape[1]} && is_floating_point(a.dtype) && b.dtype == a.dtype && bias.dtype == a.dtype) {
+    return linear(mat1, mat2.t(), input);
+  }
   return added("addmm", input, mm(mat1, mat2), options);
 }
 

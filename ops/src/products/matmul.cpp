@@ -1,6 +1,8 @@
+#include <kiln/ops/linear.h>
 #include <kiln/ops/matmul.h>
 
 #include "array_math.h"
+#include "fusion/chain.h"
 #include "kernels/arguments.h"
 #include "linear/product.h"
 #include "operator.h"
@@ -136,6 +138,9 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
       broadcast_shapes("matmul (batch dimensions)", a.shape.slice(0, a.rank() - 2), b.shape.slice(0, b.rank() - 2));
   const Shape shape = join(batch, {rows, columns});
   check_shape(kOp, shape);
+  // A matrix that is being trained is a layer's weight, and gets a layer's kernels.
+  if (b.rank() == 2 && other.requires_grad() && a.is_contiguous() && b.is_dense() && fusion::may_defer(a))
+    return linear(input, other.t());
   if (batch.empty()) return stacked_product(input, other);
   if (b.shape.slice(0, b.rank() - 2).numel() == 1) {
     // One matrix on the right makes it one tall product.

@@ -35,7 +35,10 @@ struct RecurrentLayer final : autograd::Operator {
     p.for_backward = call.records();
     // Laying out the weights and their gradients for the primitives takes longer than a step or two.
     if (p.for_backward && p.steps <= kFewSteps && !prefers_onednn()) return {};
-    const Pass pass = recurrent::forward(p, inputs_of(call));
+    p.needs_input = call.needs(kInput);
+    const bool may_fuse = fusion_enabled() && !prefers_onednn() && !call.input(kWeightHr).defined();
+    kernels = may_fuse && steps_win(p) ? &kSteps : &kOneDnn;
+    const Pass pass = kernels->forward(p, inputs_of(call));
     for (size_t i = 0; i < kInputs; ++i) call.save_input(i, call.input(i));
     call.save_result(0, pass.result);
     call.save_result(kWorkspace, pass.workspace);
@@ -82,13 +85,14 @@ struct RecurrentLayer final : autograd::Operator {
     // The kernels multiply by zero where nothing flows, which would spread a NaN.
     if (!all_finite(gradient)) return vjp(pass);
     const Pass saved{pass.result(), pass.extra(0), pass.extra(1), to_writable(pass.take_result(kWorkspace), {1})};
-    Arrays gradients = recurrent::backward(p, inputs_of(pass), saved, gradient);
+    Arrays gradients = kernels->backward(p, inputs_of(pass), saved, gradient);
     for (size_t i = 0; i < kLengths; ++i) pass.set(i, std::move(gradients[i]));
   }
 
   void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
 
   Problem p;
+  const Kernels* kernels = nullptr;
 };
 
 }  // namespace

@@ -8,7 +8,6 @@
 namespace kiln::recurrent {
 namespace {
 
-using Kernels = std::vector<std::shared_ptr<const Kernel>>;
 using Arguments = std::vector<Primitive::Argument>;
 
 /// What both passes work out from the inputs.
@@ -62,29 +61,11 @@ class Layer {
     return packed.read<float>() + (packing.pieces()[piece].first_row * packed.shape[1]);
   }
 
-  /// Writes the states [N, size] to `sorted`, in the order in which a step has the sequences.
-  void sort(const Array& states, const Array& sorted) const {
-    const Array from = to_contiguous(states);
-    const int64_t size = from.shape[1];
-    for (int64_t rank = 0; rank < p.batch; ++rank) {
-      std::copy_n(from.read<float>() + (packing.sequence(rank) * size), size, sorted.write<float>() + (rank * size));
-    }
-  }
-
-  /// The reverse, from the row `row_of(rank)` of `rows` for each sequence.
-  void unsort(const Array& rows, const Array& states, FunctionRef<int64_t(int64_t)> row_of) const {
-    const int64_t size = states.shape[1];
-    for (int64_t rank = 0; rank < p.batch; ++rank) {
-      std::copy_n(rows.read<float>() + (row_of(rank) * size), size,
-                  states.write<float>() + (packing.sequence(rank) * size));
-    }
-  }
-
   const Problem& p;
   Packing packing;
   bool holds_cell;
   Array x;
-  Kernels kernels;
+  std::vector<std::shared_ptr<const Kernel>> kernels;
   std::vector<int64_t> workspace_starts{0};
 
  private:
@@ -92,24 +73,13 @@ class Layer {
   std::shared_ptr<const KernelWeights> weights_;
 };
 
-Array part_of(const Array& result, int64_t start, const Shape& shape) {
-  return result.slice(0, start, shape.numel()).reshape(shape);
-}
-Array outputs_in(const Problem& p, const Array& result) { return part_of(result, 0, {p.steps, p.batch, p.outputs}); }
-Array state_in(const Problem& p, const Array& result) { return part_of(result, p.state_start(), {p.batch, p.outputs}); }
-Array cell_state_in(const Problem& p, const Array& result) {
-  return part_of(result, p.cell_state_start(), {p.batch, p.hidden});
-}
-
-}  // namespace
-
 Pass forward(const Problem& p, const Arrays& inputs) {
   Layer layer(p, inputs, forward_kernel);
   const Packing& packing = layer.packing;
   bool is_in_range = all_finite(layer.x, kLargestValue) && layer.weights_for(0).is_in_range;
   const auto starting_from = [&](const Array& first) {
     Array states = Array::empty(join({layer.pieces() + 1}, first.shape));
-    layer.sort(first, states.select(0, 0));
+    packing.sort(first, states.select(0, 0));
     is_in_range = is_in_range && all_finite(states.select(0, 0), kLargestValue);
     return states;
   };
@@ -125,9 +95,9 @@ Pass forward(const Problem& p, const Arrays& inputs) {
   if (p.cell == Cell::Relu && !all_finite(y, kLargestValue)) return {};
 
   if (!packing.is_identity()) packing.unpack(y, outputs_in(p, pass.result));
-  layer.unsort(y, state_in(p, pass.result), [&](int64_t rank) { return packing.last_row(rank); });
+  packing.unsort(y, state_in(p, pass.result), [&](int64_t rank) { return packing.last_row(rank); });
   if (p.cell == Cell::Lstm) {
-    layer.unsort(pass.cell_states, cell_state_in(p, pass.result), [&](int64_t rank) {
+    packing.unsort(pass.cell_states, cell_state_in(p, pass.result), [&](int64_t rank) {
       const auto& pieces = packing.pieces();
       const int64_t lasted = std::ranges::lower_bound(pieces, rank, std::greater(), &Piece::batch) - pieces.begin();
       return (lasted * p.batch) + rank;
@@ -146,7 +116,7 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   // The gradients of the states after the piece at hand, and before it. A sequence that ends later has no part in it.
   const std::array dh{Array::empty({p.batch, p.outputs}), Array::empty({p.batch, p.outputs})};
   std::array<Array, 2> dc;
-  layer.sort(state_in(p, gradient), dh[0]);
+  packing.sort(state_in(p, gradient), dh[0]);
   if (packing.has_padding()) {
     for (int64_t rank = 0; rank < p.batch; ++rank)
       add_into(dy.select(0, packing.last_row(rank)), dh[0].select(0, rank));
@@ -154,7 +124,7 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   }
   if (p.cell == Cell::Lstm) {
     dc = {Array::empty({p.batch, p.hidden}), Array::empty({p.batch, p.hidden})};
-    layer.sort(cell_state_in(p, gradient), dc[0]);
+    packing.sort(cell_state_in(p, gradient), dc[0]);
   }
 
   const Array dx = Array::empty(layer.x.shape);
@@ -185,10 +155,14 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   const Shape& shape = inputs[kInput].shape;
   gradients[kInput] = packing.is_identity() ? dx.reshape(shape) : Array::empty(shape);
   if (!packing.is_identity()) packing.unpack(dx, gradients[kInput]);
-  layer.unsort(dh[0], gradients[kState] = dh[1], std::identity());
-  if (p.cell == Cell::Lstm) layer.unsort(dc[0], gradients[kCellState] = dc[1], std::identity());
+  packing.unsort(dh[0], gradients[kState] = dh[1], std::identity());
+  if (p.cell == Cell::Lstm) packing.unsort(dc[0], gradients[kCellState] = dc[1], std::identity());
   read_gradients(p, inputs, sums, gradients);
   return gradients;
 }
+
+}  // namespace
+
+const Kernels kOneDnn{forward, backward};
 
 }  // namespace kiln::recurrent

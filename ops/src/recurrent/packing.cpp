@@ -21,7 +21,7 @@ int64_t power_of_two_within(int64_t count) {
 
 }  // namespace
 
-Packing::Packing(int64_t steps, int64_t batch, const Array& lengths, bool reverse)
+Packing::Packing(int64_t steps, int64_t batch, const Array& lengths, bool reverse, bool is_exact)
     : batch_(batch), order_(batch), last_rows_(batch) {
   std::vector<int64_t> sorted(batch, steps);
   std::iota(order_.begin(), order_.end(), 0);
@@ -32,7 +32,7 @@ Packing::Packing(int64_t steps, int64_t batch, const Array& lengths, bool revers
     std::ranges::transform(order_, sorted.begin(), [&](int64_t sequence) { return given[sequence]; });
   }
   fills_all_ = sorted.back() == steps;
-  cut(sorted);
+  cut(sorted, is_exact);
   if (fills_all_ && !reverse) {
     std::iota(last_rows_.begin(), last_rows_.end(), rows_ - batch);
     return;
@@ -50,14 +50,14 @@ Packing::Packing(int64_t steps, int64_t batch, const Array& lengths, bool revers
   }
 }
 
-void Packing::cut(const std::vector<int64_t>& sorted_lengths) {
-  const int64_t unit = ceil_div(batch_, kBatchSizes);
+void Packing::cut(const std::vector<int64_t>& sorted_lengths, bool is_exact) {
+  const int64_t unit = is_exact ? 1 : ceil_div(batch_, kBatchSizes);
   const int64_t longest = sorted_lengths.front();
   for (int64_t step = 0; step < longest;) {
     const int64_t running = std::ranges::lower_bound(sorted_lengths, step, std::greater()) - sorted_lengths.begin();
     const int64_t full_units = (running - 1) / unit * unit;
     const int64_t until_fewer = sorted_lengths[full_units] - step;
-    const int64_t most = std::min(std::clamp(until_fewer, kFewestSteps, kMostSteps), longest - step);
+    const int64_t most = is_exact ? 1 : std::min(std::clamp(until_fewer, kFewestSteps, kMostSteps), longest - step);
     const int64_t steps = fills_all_ ? most : power_of_two_within(most);
     pieces_.push_back({rows_, steps, std::min(full_units + unit, batch_)});
     rows_ += steps * pieces_.back().batch;
@@ -99,6 +99,21 @@ void Packing::unpack(const Array& packed, const Array& sequences) const {
       if (place != kPadding) std::copy_n(in + (row * packed.shape[1]), size, out + (place * size));
     }
   });
+}
+
+void Packing::sort(const Array& states, const Array& sorted) const {
+  const Array from = to_contiguous(states);
+  const int64_t size = from.shape[1];
+  for (int64_t rank = 0; rank < batch_; ++rank) {
+    std::copy_n(from.read<float>() + (sequence(rank) * size), size, sorted.write<float>() + (rank * size));
+  }
+}
+
+void Packing::unsort(const Array& rows, const Array& states, FunctionRef<int64_t(int64_t)> row_of) const {
+  const int64_t size = states.shape[1];
+  for (int64_t rank = 0; rank < batch_; ++rank) {
+    std::copy_n(rows.read<float>() + (row_of(rank) * size), size, states.write<float>() + (sequence(rank) * size));
+  }
 }
 
 }  // namespace kiln::recurrent

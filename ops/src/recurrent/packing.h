@@ -19,7 +19,8 @@ struct Piece {
 class Packing {
  public:
   /// `lengths` may be undefined. In `reverse`, each sequence starts with its own last element.
-  Packing(int64_t steps, int64_t batch, const Array& lengths, bool reverse);
+  /// With `is_exact` there is no padding, and each step is a piece.
+  Packing(int64_t steps, int64_t batch, const Array& lengths, bool reverse, bool is_exact = false);
 
   const std::vector<Piece>& pieces() const { return pieces_; }
   int64_t rows() const { return rows_; }
@@ -37,10 +38,15 @@ class Packing {
   /// Writes the first columns of the rows to a contiguous [L, N, size], with zeros after each sequence's end.
   void unpack(const Array& packed, const Array& sequences) const;
 
+  /// Writes the states [N, size] to `sorted`, in the order in which a step has the sequences.
+  void sort(const Array& states, const Array& sorted) const;
+  /// The reverse, from the row `row_of(rank)` of `rows` for each sequence.
+  void unsort(const Array& rows, const Array& states, FunctionRef<int64_t(int64_t)> row_of) const;
+
  private:
   static constexpr int64_t kPadding = -1;
 
-  void cut(const std::vector<int64_t>& sorted_lengths);
+  void cut(const std::vector<int64_t>& sorted_lengths, bool is_exact);
 
   int64_t batch_;
   int64_t rows_ = 0;

@@ -20,7 +20,7 @@ Stretch part_of(Stretch whole, int64_t begin, int64_t end) {
   const int64_t skipped = begin * static_cast<int64_t>(size_of(whole.dtype));
   whole.count = std::min(end, whole.count) - begin;
   whole.param += skipped;
-  whole.grad += skipped;
+  if (whole.grad != nullptr) whole.grad += skipped;
   for (std::byte*& state : whole.state) {
     if (state != nullptr) state += skipped;
   }
@@ -74,8 +74,9 @@ void UpdatePass::follow_pending(Kernel kernel) {
   std::vector<Array> results;
   for (const auto& [index, gradient] : pending_) {
     // Opening another parameter has run the computation if it reads that parameter.
-    const bool waits = pending_as<PendingInPieces>(gradient) != nullptr;
-    wholes_[index].grad = results.emplace_back(waits ? Array::empty(gradient.shape) : gradient).read_bytes();
+    const auto computation = pending_as<PendingInPieces>(gradient);
+    const bool is_sparse = computation && computation->is_sparse();
+    results.emplace_back(is_sparse ? Array() : (computation ? Array::empty(gradient.shape) : gradient)).read_bytes();
   }
 
   const auto floats = [](const std::byte* array) { return reinterpret_cast<const float*>(array); };
@@ -84,12 +85,17 @@ void UpdatePass::follow_pending(Kernel kernel) {
     const Array& gradient = pending_[i].second;
     Stretch& whole = wholes_[index];
     const auto computation = pending_as<PendingInPieces>(gradient);
-    const auto fill = [&] {
-      const std::array alongside{floats(whole.param), floats(whole.state[0]), floats(whole.state[1])};
-      computation->run_into(results[i].write<float>(), alongside,
-                            [&](int64_t begin, int64_t end) { kernel(index, part_of(whole, begin, end)); });
+    const auto update = [&](int64_t begin, int64_t end, const float* values) {
+      Stretch part = part_of(whole, begin, end);
+      part.grad = reinterpret_cast<const std::byte*>(values);
+      kernel(index, part);
     };
-    if (computation && gradient.storage->resolve(*computation, *results[i].storage, fill)) {
+    const auto run = [&](bool /*last_use*/) {
+      const std::array alongside{floats(whole.param), floats(whole.state[0]), floats(whole.state[1])};
+      computation->run_into(results[i].write<float>(), alongside, update);
+      return results[i].storage;
+    };
+    if (computation && gradient.storage->resolve(computation, run)) {
       whole.count = 0;
     } else {
       whole.grad = gradient.read_bytes();
@@ -98,8 +104,8 @@ void UpdatePass::follow_pending(Kernel kernel) {
 }
 
 void UpdatePass::run(FunctionRef<void(size_t, const Stretch&)> kernel) {
-  follow_pending(kernel);
   const profile::Span span({op_, "step", "highway"});
+  follow_pending(kernel);
   int64_t elements = 0;
   for (const Stretch& whole : wholes_) elements += whole.count;
   // Each thread takes the share of each parameter that the kernels gave it, which may still be in its cache.

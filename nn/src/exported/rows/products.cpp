@@ -56,12 +56,7 @@ std::vector<Row> product_rows() {
       {"tensordot", "self other dims_self dims_other", contract},
       {"linalg_vecdot", "x y dim=-1", [](X a, X b, int64_t dim) { return sum(a * b, dim); }},
       {"addmm", kAddProduct,
-       [](X x, X a, X b, double beta, double alpha) {
-         // A linear layer adds its bias as it writes.
-         const bool is_layer =
-             beta == 1 && alpha == 1 && b.dim() == 2 && x.shape() == Shape{b.size(1)} && b.t().is_contiguous();
-         return is_layer ? linear(real(a), real(b).t(), real(x)) : addmm(real(x), real(a), real(b), {beta, alpha});
-       }},
+       [](X x, X a, X b, double beta, double alpha) { return addmm(real(x), real(a), real(b), {beta, alpha}); }},
       {"baddbmm", kAddProduct,
        [](X x, X a, X b, double beta, double alpha) { return baddbmm(real(x), real(a), real(b), {beta, alpha}); }},
       {"addbmm", kAddProduct,
