@@ -7,7 +7,7 @@
 namespace kiln::backlog {
 
 void add(const Array& result);
-/// For one that a newer pending result has taken over.
-void remove(const Array& result);
+/// It does not count for as long as `heir`, which reads it, is pending.
+void hand_over(const Array& result, const std::shared_ptr<Pending>& heir);
 
 }  // namespace kiln::backlog

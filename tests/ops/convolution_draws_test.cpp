@@ -214,6 +214,15 @@ TEST(ConvolutionDraws, Direct) {
   EXPECT_THAT(profile_of(100, draw), testing::ContainsRegex("deconvolution +backward weights +kiln:direct"));
 }
 
+TEST(Convolution, ManyChannelsAndPixelsUnderAStride) {
+  const auto draw = [] {
+    const int64_t size = between(2, 4);
+    expect_as_in_float64([](const Tensors& x) { return conv2d(x[0], x[1], {}, {.stride = 2, .padding = 1}); },
+                         {argument({5, 19, between(30, 33), between(30, 33)}), argument({70, 19, size, size})});
+  };
+  EXPECT_THAT(profile_of(4, draw), HasSubstr("kiln:direct"));
+}
+
 TEST(Convolution, WinogradKeepsValuesThatAreNotFiniteInTheirWindows) {
   for (const float value : {kNan, kInfinity}) {
     const Tensor x = randn({2, 16, 12, 12});

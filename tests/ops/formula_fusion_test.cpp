@@ -155,7 +155,10 @@ TEST(Formulas, ResultsThatArePutAsideLetGoOfTheirInputs) {
   const size_t before = pool::stats().used_bytes;
   Tensors results;
   results.reserve(100);
-  for (int i = 0; i < 100; ++i) results.push_back((randn(kLarge) * randn(kLarge)) + randn(kLarge));
+  for (int i = 0; i < 100; ++i) {
+    results.push_back((randn(kLarge) * randn(kLarge)) + randn(kLarge));
+    if (i % 2 == 0) const Tensor never_read = results.back() * 2;
+  }
   EXPECT_LT(pool::stats().used_bytes - before, 130 * 4 * kLarge.numel());
 }
 
@@ -183,6 +186,16 @@ TEST(Formulas, ThreadsMayShareAWaitingResult) {
     const auto read = [&](double factor) { EXPECT_TRUE(equal(shared * factor, full(kLarge, 2 * factor))); };
     const std::jthread other(read, 5);
     read(7);
+  }
+}
+
+TEST(Formulas, AnInputMayBeRefilledOnceTheResultIsHandedToAnotherThread) {
+  const Tensor frame = empty({1024, 1024});
+  for (int round = 0; round < 100; ++round) {
+    const Tensor scaled = frame.fill_(1) * 2;
+    const std::jthread consumer([&] { EXPECT_EQ(amin(scaled).item(), 2); });
+    std::this_thread::sleep_for(std::chrono::microseconds(3 * round));
+    frame.zero_();
   }
 }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "draws.h"
+#include "memory_use.h"
 
 namespace kiln::draws {
 namespace {
@@ -121,6 +122,18 @@ TEST(Recurrent, SaturatedGatesAndLongSequencesStayAccurate) {
       expect_as_in_float64(network, arguments);
     }
   }
+}
+
+TEST(Recurrent, InferenceOnLongSequencesKeepsLittleButItsOutput) {
+  manual_seed(0);
+  const NoGradGuard no_grad;
+  for (const Kind kind : {Kind::Tanh, Kind::Gru, Kind::Lstm}) {
+    const Network network{kind, 150, 9, 3, 4, true, {.bidirectional = true, .lengths = randint(1, 151, {9})}};
+    expect_as_in_float64(network, network.arguments());
+  }
+  const Tensor x = randn({2000, 8, 4});
+  const std::vector<RecurrentWeights> weights{{randn({128, 4}), randn({128, 32})}};
+  EXPECT_LT(pool_bytes_for([&] { lstm(x, {}, weights); }), 2 * 4 * 2000 * 8 * 32);
 }
 
 TEST(Recurrent, PaddingIsNotReadInEitherPass) {

@@ -3,6 +3,7 @@
 #include <kiln/settings.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "backlog.h"
 #include "elementwise/sweep.h"
@@ -67,10 +68,13 @@ struct Formula final : Pending {
   std::vector<Argument> arguments;
   Array layout;                              ///< Of the result, without a storage.
   mutable std::atomic<int64_t> repeats = 0;  ///< How often it has been part of a pass that did not keep its result.
+  std::thread::id author = std::this_thread::get_id();
 };
 
+/// Null for another thread's. That one may be writing to the operands, and waits only for a read through the storage.
 std::shared_ptr<Formula> formula_of(const Array& x) {
-  return x.defined() && x.storage->pending() ? pending_as<Formula>(x) : nullptr;
+  auto formula = x.defined() && x.storage->pending() ? pending_as<Formula>(x) : nullptr;
+  return formula && formula->author == std::this_thread::get_id() ? formula : nullptr;
 }
 
 /// The storages that some inputs lead to, each after one that reads it.
@@ -263,7 +267,7 @@ Array defer(const profile::Label& label, const Program& program, std::span<const
   };
   for (const Array& input : formula->arrays) {
     if (!is_deferred(input)) continue;
-    backlog::remove(input);
+    backlog::hand_over(input, formula);
     if (is_too_long()) input.materialize();
   }
   const Survey behind(inputs);

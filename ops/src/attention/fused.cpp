@@ -150,6 +150,9 @@ class Block {
     scale_columns(to_columns(query, job_.key_size, query_columns_), scales.data());
   }
 
+  /// As in decoding. Queries along the vectors would leave most lanes idle.
+  bool has_few_queries() const { return rows <= 2 && rows < gemm::lanes(); }
+
   /// The block's rows of a matrix, as the columns of a tile.
   Tile to_columns(Matrix<const float> matrix, int64_t size, Matrix<float> to) const {
     const float zero = 0;
@@ -174,7 +177,12 @@ class Block {
       for (end = begin; end < std::min(keys, begin + kTileKeys) && !is_hidden(end);) end = std::min(keys, end + kCell);
       if (end == begin) continue;
       const Tile scores{scores_.data, end - begin, columns};
-      multiply(key.from_row(begin), 1, query_columns_, scores_, scores.rows, columns, job_.key_size, false);
+      if (has_few_queries()) {
+        dot_rows(key.from_row(begin).data, key.pitch, query.data, query.pitch, rows, job_.key_size,
+                 static_cast<float>(job_.settings.scale), scores);
+      } else {
+        multiply(key.from_row(begin), 1, query_columns_, scores_, scores.rows, columns, job_.key_size, false);
+      }
       for (int64_t at = begin; job_.mask && at < end; at += kCell) {
         if (!cells[at / kCell].is_clear)
           job_.mask->apply(head, first, rows, at,
@@ -308,6 +316,7 @@ Result forward(const Operands& in, const Settings& settings) {
   job.run("forward", 1, [&](int64_t /*part*/, int64_t begin, int64_t end) {
     Block block(job);
     const Matrix sums = block.room(job.value_size);
+    const Matrix<float> by_rows{block.room(job.value_size).data, job.value_size};
     for (int64_t task = begin; task < end; ++task) {
       block.start(task);
       const Matrix target = output[block.head].from_row(block.first);
@@ -320,8 +329,16 @@ Result forward(const Operands& in, const Settings& settings) {
       block.for_each_tile(true, [&](int64_t first, const Tile& scores) {
         take_powers(scores, largest.data(), total.data(), {sums.data, adds ? job.value_size : 0, scores.columns});
         if (const float* factors = block.dropout_factors(first, scores)) multiply_by(scores, factors);
-        multiply({block.value.from_row(first).data, 1}, block.value.pitch, {scores.data, kQueries}, sums,
-                 job.value_size, scores.columns, scores.rows, std::exchange(adds, true));
+        if (!block.has_few_queries()) {
+          return multiply({block.value.from_row(first).data, 1}, block.value.pitch, {scores.data, kQueries}, sums,
+                          job.value_size, scores.columns, scores.rows, std::exchange(adds, true));
+        }
+        multiply({scores.data, 1}, kQueries, block.value.from_row(first), by_rows, block.rows, job.value_size,
+                 scores.rows, false);
+        if (!std::exchange(adds, true)) std::fill_n(sums.data, job.value_size * kQueries, 0);
+        for (int64_t row = 0; row < block.rows; ++row) {
+          for (int64_t i = 0; i < job.value_size; ++i) sums.from_row(i).data[row] += by_rows.from_row(row).data[i];
+        }
       });
       if (!adds) std::fill_n(sums.data, job.value_size * kQueries, 0);
       for (float& sum : total) sum = sum == 0 ? 0 : 1 / sum;

@@ -114,6 +114,17 @@ float dot_floats(const float* a, const float* b, int64_t count) {
   return hn::ReduceSum(kFloats, sum);
 }
 
+HWY_FLATTEN void dot_each_row(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch,
+                              int64_t count, int64_t size, float scale, const Tile& scores) {
+  for (float* row = scores.data; row != scores.data + (scores.rows * kQueries); row += kQueries, keys += key_pitch) {
+    Vector values = splat(0);
+    for (int64_t i = count - 1; i >= 0; --i)
+      values = hn::IfThenElse(hn::FirstN(kFloats, i + 1),
+                              splat(scale * dot_floats(keys, queries + (i * query_pitch), size)), values);
+    Whole().store(values, row);
+  }
+}
+
 float largest_in_rows(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
   // As integers, magnitudes keep their order and NaN is the largest.
   const hn::RebindToSigned<Floats> integers;
@@ -140,6 +151,7 @@ HWY_EXPORT(add_to_tile);
 HWY_EXPORT(multiply_tile);
 HWY_EXPORT(hide_tile_triangle);
 HWY_EXPORT(dot_floats);
+HWY_EXPORT(dot_each_row);
 HWY_EXPORT(largest_in_rows);
 
 namespace attention {
@@ -155,6 +167,10 @@ void scale_columns(const Tile& tile, const float* factors) { KILN_SIMD(scale_til
 void add_to(const Tile& tile, const float* other) { KILN_SIMD(add_to_tile)(tile, other); }
 void multiply_by(const Tile& tile, const float* other) { KILN_SIMD(multiply_tile)(tile, other); }
 void hide_triangle(const Tile& scores, int64_t first) { KILN_SIMD(hide_tile_triangle)(scores, first); }
+void dot_rows(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch, int64_t count,
+              int64_t size, float scale, const Tile& scores) {
+  KILN_SIMD(dot_each_row)(keys, key_pitch, queries, query_pitch, count, size, scale, scores);
+}
 float dot(const float* a, const float* b, int64_t count) { return KILN_SIMD(dot_floats)(a, b, count); }
 float largest_magnitude(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
   return KILN_SIMD(largest_in_rows)(values, rows, pitch, columns);

@@ -30,6 +30,9 @@ void multiply_by(const Tile& tile, const float* other);
 /// Hides each row from the columns before `first`, and each later row from one more.
 void hide_triangle(const Tile& scores, int64_t first);
 
+/// The scores of `count` queries, at most a vector of them, with zeros in the other columns.
+void dot_rows(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch, int64_t count,
+              int64_t size, float scale, const Tile& scores);
 float dot(const float* a, const float* b, int64_t count);
 /// Infinite if there is a NaN.
 float largest_magnitude(const float* values, int64_t rows, int64_t pitch, int64_t columns);

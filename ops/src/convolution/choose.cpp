@@ -25,11 +25,12 @@ bool winograd_wins(const ConvGeometry& g) {
 }
 
 /// oneDNN gives each group whole vectors.
-bool has_narrow_groups(const ConvGeometry& g) {
+bool depthwise_wins(const ConvGeometry& g) {
   const int64_t members = g.group_inputs();
   if (g.rank == 3 || g.transposed || g.in_channels != g.out_channels) return false;
-  return members == 1 ||
-         (members < gemm::lanes() && gemm::lanes() % members == 0 && g.kernel[2] % 3 == 0 && g.stride[2] <= 2);
+  // Its forward pass over images is as fast as ours, as long as a kernel row is short enough to be unrolled.
+  if (members == 1) return !g.inference || g.rank == 1 || g.kernel[2] > 7;
+  return members < gemm::lanes() && gemm::lanes() % members == 0 && g.kernel[2] % 3 == 0 && g.stride[2] <= 2;
 }
 
 bool direct_wins(const ConvGeometry& g) {
@@ -37,11 +38,17 @@ bool direct_wins(const ConvGeometry& g) {
   if (g.rank == 1) return suits_scatter(g);
   // oneDNN's kernels step through the channels of one tap, which is slow for so few.
   if (g.transposed ? g.out_channels < 16 : g.in_channels < (g.rank == 2 ? 16 : 4)) return true;
+  constexpr int64_t kMostCachedWeights = 196608;
+  const int64_t weights = g.weight_shape().numel();
+  if (volume(g.stride) == 1 || weights > kMostCachedWeights) return false;
   // Creating a deconvolution's primitives takes as long as running them on this much, and comes again with each shape.
   constexpr double kFlopsOfACreation = 4e8;
-  constexpr int64_t kMostCachedWeights = 131072;
-  return g.transposed && volume(g.stride) > 1 && g.flops() <= kFlopsOfACreation &&
-         g.weight_shape().numel() <= kMostCachedWeights;
+  if (g.transposed && g.flops() <= kFlopsOfACreation) return true;
+  // oneDNN's gradients are slow under a stride. Ours start by laying out the weights, which the pixels must repay.
+  constexpr int64_t kFewestPixels = 1024;
+  constexpr int64_t kWeightsThatAPixelRepays = 96;
+  return (g.transposed || !g.inference) &&
+         g.batch * volume(g.transposed ? g.in : g.out) >= std::max(kFewestPixels, weights / kWeightsThatAPixelRepays);
 }
 
 }  // namespace
@@ -53,7 +60,7 @@ const Kernel& choose(const ConvGeometry& g, const Array& x) {
   if (g.rank == 2 && !g.transposed && winograd_wins(g)) return kWinograd;
   // The kernels below read from padded copies.
   if (!fusion_enabled() || !can_pad(g.transposed ? g.adjoint() : g)) return kOneDnn;
-  if (g.groups > 1) return has_narrow_groups(g) ? kDepthwise : kOneDnn;
+  if (g.groups > 1) return depthwise_wins(g) ? kDepthwise : kOneDnn;
   if (g.taps() == 1 && g.in == g.out && g.padding == Triple{} && g.stride == Triple{1, 1, 1} && !g.transposed) {
     return kPointwise;
   }

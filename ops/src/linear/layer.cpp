@@ -33,7 +33,7 @@ Route route_for(int64_t rows, int64_t inputs, int64_t outputs) {
   constexpr int64_t kRowsThatRepayACopy = 72;
   if (rows < kRowsThatRepayACopy && rows * (inputs + outputs) <= inputs * outputs) return Route::FewRows;
   // Beside the sums of its gradient, and a band. Each thread's sums are a cost that the rows must repay.
-  constexpr int64_t kMostCachedWeights = 65536;
+  constexpr int64_t kMostCachedWeights = 131072;
   constexpr int64_t kWeightsThatARowRepays = 192;
   return inputs * outputs <= std::min(kMostCachedWeights, rows * kWeightsThatARowRepays) ? Route::Bands
                                                                                          : Route::Library;

@@ -1,5 +1,6 @@
 // The matrix product under its other names.
 
+#include <kiln/autograd.h>
 #include <kiln/ops/arithmetic.h>
 #include <kiln/ops/creation.h>
 #include <kiln/ops/linear.h>
@@ -56,11 +57,13 @@ Tensor outer(const Tensor& input, const Tensor& other) {
 }
 
 Tensor addmm(const Tensor& input, const Tensor& mat1, const Tensor& mat2, const AddmmOptions& options) {
-  // A linear layer adds its bias as it writes.
   const Array& bias = array_of("addmm", input);
   const Array& a = array_of("addmm", mat1);
   const Array& b = array_of("addmm", mat2);
-  if (options.alpha == 1 && options.beta == 1 && a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] &&
+  // A linear layer adds its bias as it writes. Without a graph it keeps a packed copy of what it takes for a weight.
+  const bool is_weight =
+      b.rank() == 2 && ((mat2.requires_grad() && is_grad_enabled()) || b.transpose(0, 1).is_contiguous());
+  if (is_weight && options.alpha == 1 && options.beta == 1 && a.rank() == 2 && a.shape[1] == b.shape[0] &&
       bias.shape == Shape{b.shape[1]} && is_floating_point(a.dtype) && b.dtype == a.dtype && bias.dtype == a.dtype) {
     return linear(mat1, mat2.t(), input);
   }

@@ -139,7 +139,8 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
   const Shape shape = join(batch, {rows, columns});
   check_shape(kOp, shape);
   // A matrix that is being trained is a layer's weight, and gets a layer's kernels.
-  if (b.rank() == 2 && other.requires_grad() && a.is_contiguous() && b.is_dense() && fusion::may_defer(a))
+  if (b.rank() == 2 && other.requires_grad() && is_grad_enabled() && a.is_contiguous() && b.is_dense() &&
+      fusion::may_defer(a))
     return linear(input, other.t());
   if (batch.empty()) return stacked_product(input, other);
   if (b.shape.slice(0, b.rank() - 2).numel() == 1) {

@@ -39,14 +39,15 @@ struct Loop {
         packing(p.steps, p.batch, inputs[kLengths], p.reverse, /*is_exact=*/true),
         x(packing.pack(inputs[kInput])) {}
 
-  product::Layer dense(int64_t inputs) const {
-    const auto route = p.for_backward ? product::route_for(rows, inputs, width) : product::Route::Library;
-    return {name_of(p.cell), route, {rows, inputs}, {rows, width}, !p.for_backward};
+  /// The layer from such an input to the gates.
+  product::Layer dense(const Shape& input) const {
+    const auto route = p.for_backward ? product::route_for(input[0], input[1], width) : product::Route::Library;
+    return {name_of(p.cell), route, input, {input[0], width}, !p.for_backward};
   }
 
   /// Threads that have sequences of their own never wait for each other, but each reads all the weights at each step.
-  void run(const char* direction, FunctionRef<void(const Share&)> body) const {
-    const double flops = 2.0 * static_cast<double>(rows) * static_cast<double>(width * p.hidden);
+  void run(const char* direction, int64_t its_rows, FunctionRef<void(const Share&)> body) const {
+    const double flops = 2.0 * static_cast<double>(its_rows) * static_cast<double>(width * p.hidden);
     const profile::Span span({name_of(p.cell), direction, "kiln:steps"}, x.shape, flops);
     const int64_t parts = Partition(p.batch, flops < 32 * kGrain ? p.batch : 2).parts();
     if (!has_cached_weights(p)) return body({0, p.batch, false});
@@ -113,19 +114,20 @@ Array input_bias(const Loop& loop, const Arrays& inputs) {
   return sum;
 }
 
-/// `states` has the state before each row, and `cell_states` the first cell states and then each row's memory.
+/// For backward, `states` has the state before each row, and `cell_states` the first cell states and then each row's
+/// memory. Inference writes over one row of each for a sequence, and works out the inputs' gates a stretch at a time.
 Pass forward(const Problem& p, const Arrays& inputs) {
   const Loop loop(p, inputs);
   const Packing& packing = loop.packing;
   const int64_t hidden = p.hidden;
-  const Array all_gates = product::forward(loop.dense(loop.x.shape[1]), loop.x,
-                                           p.for_backward ? to_contiguous(inputs[kWeightIh]) : inputs[kWeightIh],
-                                           input_bias(loop, inputs), {});
-  const auto weights = derived::get_if(!p.for_backward, {inputs[kWeightHh]}, cache::Signature(),
+  const bool keeps = p.for_backward;
+  const bool has_memory = gates_of(p.cell) > 1;
+  const Array input_weights = keeps ? to_contiguous(inputs[kWeightIh]) : inputs[kWeightIh];
+  const Array offsets = input_bias(loop, inputs);
+  const auto weights = derived::get_if(!keeps, {inputs[kWeightHh]}, cache::Signature(),
                                        [&] { return gemm::Panels(to_contiguous(inputs[kWeightHh]).transpose(0, 1)); });
-  Pass pass{Array::empty({p.result_size()}), Array::empty({loop.rows, hidden}),
-            Array::empty({gates_of(p.cell) > 1 ? p.batch + loop.rows : 0, hidden}),
-            all_gates.reshape({all_gates.numel()})};
+  Pass pass{Array::empty({p.result_size()}), Array::empty({keeps ? loop.rows : p.batch, hidden}),
+            Array::empty({has_memory ? p.batch + (keeps ? loop.rows : 0) : 0, hidden})};
   packing.sort(inputs[kState], pass.states);
   if (p.cell == Cell::Lstm) packing.sort(inputs[kCellState], pass.cell_states);
   const Shape of_outputs{loop.rows, hidden};
@@ -134,41 +136,53 @@ Pass forward(const Problem& p, const Arrays& inputs) {
   const Buffer recalled = Buffer::floats(loop.is_gru ? p.batch * loop.width : 0);
 
   const auto* bias = state_bias.read<float>();
-  auto* gates = all_gates.write<float>();
   auto* states = pass.states.write<float>();
   auto* memory = pass.cell_states.write<float>();
   auto* y = outputs.write<float>();
   const auto& steps = packing.pieces();
-  loop.run("forward", [&](const Share& share) {
-    for (int64_t t = 0; t < std::ssize(steps); ++t) {
-      const int64_t first = steps[t].first_row;
-      const int64_t count = share.count(steps[t]);
-      Loop::multiply(*weights, share, count, states + (first * hidden), hidden,
-                     loop.is_gru ? recalled.data<float>() : gates + (first * loop.width), !loop.is_gru, bias,
-                     {{gates + ((first + steps[t].batch) * loop.width), loop.width},
-                      {y + (first * hidden), hidden},
-                      {gates_of(p.cell) > 1 ? memory + ((p.batch + first) * hidden) : nullptr, hidden},
-                      {states + ((first + steps[t].batch) * hidden), hidden}});
-      loop.for_each_rank(share, count, [&](int64_t rank) {
-        const int64_t row = first + rank;
-        CellRow cell{p.cell, hidden, gates + (row * loop.width)};
-        if (loop.is_gru) cell.from_state = recalled.data<float>() + (rank * loop.width);
-        if (gates_of(p.cell) > 1) {
-          cell.before = loop.is_gru ? states + (row * hidden) : memory + ((loop.row_before(t) + rank) * hidden);
-          cell.memory = memory + ((p.batch + row) * hidden);
-        }
-        cell_forward(cell, y + (row * hidden));
-        if (t + 1 < std::ssize(steps) && rank < steps[t + 1].batch)
-          std::copy_n(y + (row * hidden), hidden, states + ((steps[t + 1].first_row + rank) * hidden));
-      });
-    }
-  });
+  const auto at = [&](float* all, int64_t row) { return keeps ? all + (row * hidden) : all; };
+  const auto step = [&](const Share& share, int64_t t, float* gates) {
+    const int64_t first = steps[t].first_row;
+    const int64_t next = first + steps[t].batch;
+    const int64_t count = share.count(steps[t]);
+    Loop::multiply(*weights, share, count, at(states, first), hidden, loop.is_gru ? recalled.data<float>() : gates,
+                   !loop.is_gru, bias,
+                   {{gates + (steps[t].batch * loop.width), loop.width},
+                    {y + (first * hidden), hidden},
+                    {has_memory ? at(memory, p.batch + first) : nullptr, hidden},
+                    {at(states, next), hidden}});
+    loop.for_each_rank(share, count, [&](int64_t rank) {
+      CellRow cell{p.cell, hidden, gates + (rank * loop.width)};
+      if (loop.is_gru) cell.from_state = recalled.data<float>() + (rank * loop.width);
+      if (has_memory) {
+        cell.before = (loop.is_gru ? at(states, first) : at(memory, loop.row_before(t))) + (rank * hidden);
+        cell.memory = at(memory, p.batch + first) + (rank * hidden);
+      }
+      float* output = y + ((first + rank) * hidden);
+      cell_forward(cell, output);
+      if (t + 1 < std::ssize(steps) && rank < steps[t + 1].batch)
+        std::copy_n(output, hidden, at(states, next) + (rank * hidden));
+    });
+  };
+  constexpr int64_t kRowsOfAStretch = 512;
+  const int64_t stretch = keeps ? p.steps : ceil_div(kRowsOfAStretch, p.batch);
+  for (int64_t begin = 0; begin < std::ssize(steps); begin += stretch) {
+    const int64_t end = std::min(begin + stretch, std::ssize(steps));
+    const int64_t first = steps[begin].first_row;
+    const Array x = loop.x.slice(0, first, steps[end - 1].first_row + steps[end - 1].batch - first);
+    pass.workspace =
+        product::forward(loop.dense(x.shape), x, input_weights, offsets, {}).reshape({x.shape[0] * loop.width});
+    auto* gates = pass.workspace.write<float>();
+    loop.run("forward", x.shape[0], [&](const Share& share) {
+      for (int64_t t = begin; t < end; ++t) step(share, t, gates + ((steps[t].first_row - first) * loop.width));
+    });
+  }
 
   if (!packing.is_identity()) packing.unpack(outputs, outputs_in(p, pass.result));
   packing.unsort(outputs, state_in(p, pass.result), [&](int64_t rank) { return packing.last_row(rank); });
   if (p.cell == Cell::Lstm)
     packing.unsort(pass.cell_states, cell_state_in(p, pass.result),
-                   [&](int64_t rank) { return p.batch + packing.last_row(rank); });
+                   [&](int64_t rank) { return keeps ? p.batch + packing.last_row(rank) : rank; });
   return pass;
 }
 
@@ -192,7 +206,7 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   auto* dh = carried[0].write<float>();
   auto* dc = carried[1].write<float>();
   const auto& steps = packing.pieces();
-  loop.run("backward", [&](const Share& share) {
+  loop.run("backward", loop.rows, [&](const Share& share) {
     for (int64_t t = std::ssize(steps) - 1; t >= 0; --t) {
       const int64_t first = steps[t].first_row;
       const int64_t count = share.count(steps[t]);
@@ -220,10 +234,10 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
     packing.unsort(carried[1], gradients[kCellState] = Array::like(carried[1]), std::identity());
   const bool has_bias = inputs[kBiasIh].defined() || inputs[kBiasHh].defined();
   const product::Gradients from_input =
-      product::backward(loop.dense(loop.x.shape[1]),
+      product::backward(loop.dense(loop.x.shape),
                         {loop.x, p.needs_input ? to_contiguous(inputs[kWeightIh]) : Array(), has_bias}, of_inputs);
   const product::Gradients from_state =
-      product::backward(loop.dense(hidden), {pass.states, {}, has_bias && loop.is_gru}, of_states);
+      product::backward(loop.dense(pass.states.shape), {pass.states, {}, has_bias && loop.is_gru}, of_states);
   gradients[kWeightIh] = from_input.weight;
   gradients[kWeightHh] = from_state.weight;
   gradients[kBiasIh] = from_input.bias;
