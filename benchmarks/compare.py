@@ -83,19 +83,20 @@ def compare(name: str, args: argparse.Namespace, peak_gflops: float) -> list[str
             others[0].append(theirs.step_ms / run_kiln(name, args.seconds, "onednn").step_ms)
         if not args.brief and name in WORKLOADS and not WORKLOADS[name].train:
             others[1].append(theirs.step_ms / run_onnx(name, args.seconds).step_ms)
+    runs.sort(key=lambda pair: pair[0].step_ms / pair[1].step_ms)
     ratios = [theirs.step_ms / ours.step_ms for theirs, ours in runs]
-    their_ms, our_ms = (statistics.median(pair[side].step_ms for pair in runs) for side in (0, 1))
-    their_mb, our_mb = (statistics.median(pair[side].peak_rss_mb for pair in runs) for side in (0, 1))
+    # Both times are from the pair with the median ratio, since only runs that follow each other compare.
+    theirs, ours = runs[(len(runs) - 1) // 2]
     return [
         name,
         mode,
-        f"{their_ms:.4g}",
-        f"{our_ms:.4g}",
-        f"**{statistics.median(ratios):.2f}**",
+        f"{theirs.step_ms:.4g}",
+        f"{ours.step_ms:.4g}",
+        f"**{theirs.step_ms / ours.step_ms:.2f}**",
         f"{min(ratios):.2f} to {max(ratios):.2f}",
-        f"{their_mb:.0f}",
-        f"{our_mb:.0f}",
-        f"{step_flops(name) / (our_ms * 1e6) / peak_gflops:.0%}",
+        f"{theirs.peak_rss_mb}",
+        f"{ours.peak_rss_mb}",
+        f"{step_flops(name) / (ours.step_ms * 1e6) / peak_gflops:.0%}",
         *(f"{statistics.median(other):.2f}" if other else "" for other in others),
     ]
 

@@ -23,8 +23,12 @@ Array sum_of(Array total, Array term) {
     return elementwise::defer({"add", "backward", "kiln:fused"}, add, terms, Array::like(total));
   }
   total.materialize();
-  term.materialize();
-  if (!total.is_disposable()) std::swap(total, term);
+  if (!total.is_disposable()) {
+    term.materialize();
+    std::swap(total, term);
+  } else if (!pending_as<PendingInPieces>(term)) {
+    term.materialize();
+  }
   if (total.is_disposable()) {
     add_into(total, term);
     return total;

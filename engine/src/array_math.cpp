@@ -13,6 +13,7 @@
 #include "layout.h"
 #include "packed.h"
 #include "parallel.h"
+#include "pending.h"
 #include "profile.h"
 
 namespace kiln {
@@ -178,6 +179,23 @@ Array apart_from(const Array& array, const Array& target) {
   return !is_target && array.storage->overlaps(*target.storage) ? clone(array) : array;
 }
 
+namespace {
+
+/// False unless `from` is still to be computed, and can add itself. So the uses of a shared weight have one gradient.
+bool add_pending(const Array& to, const Array& from) {
+  const auto computation = pending_as<PendingInPieces>(from);
+  if (!computation || to.shape != from.shape || !to.has_strides(from.strides) || packed_layout(to)) return false;
+  auto* total = to.write<float>();
+  bool is_added = false;
+  from.storage->resolve(computation, [&](bool /*last_use*/) {
+    is_added = computation->add_to(total);
+    return std::shared_ptr<Storage>();
+  });
+  return is_added;
+}
+
+}  // namespace
+
 void add_into(const Array& to, const Array& from) {
   if (to.has_repeats()) {
     const Array distinct = to.without_repeats();
@@ -198,6 +216,7 @@ void add_into(const Array& to, const Array& from) {
     add_into(to, to_dtype(from, to.dtype));
     return;
   }
+  if (add_pending(to, from)) return;
   if (!elementwise::is_deferred(from)) from.materialize();
   const profile::Span span({"add", "backward", "accumulate"}, to.shape);
   if (const LayoutPtr layout = packed_layout(to); layout && to.shape == from.shape) {

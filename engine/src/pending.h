@@ -38,6 +38,8 @@ class PendingInPieces : public Pending {
   /// of which the consumer needs the same range: that is fetched during the arithmetic. It takes no Buffer, so a
   /// lack of memory cannot stop it halfway.
   virtual void run_into(float* result, std::span<const float* const> alongside, Consumer consume) const = 0;
+  /// Adds the result to `total` without storing it. False if it cannot.
+  virtual bool add_to(float* /*total*/) const { return false; }
 };
 
 /// An array whose values `pending` will compute.

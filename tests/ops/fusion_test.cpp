@@ -220,6 +220,26 @@ TEST(Fusion, ALinearLayersGradientWaitsForTheOptimizer) {
   EXPECT_THAT(passes_of([&] { forward_and_backward(), optimizer.step(); }), testing::Contains("linear backward"));
 }
 
+TEST(Fusion, TheUsesOfASharedWeightAddToOneGradient) {
+  const auto unrolled = [](const Tensors& in) {
+    Tensor state = in[0][0];
+    for (int step = 1; step < 5; ++step) state = tanh(linear(in[0][step], in[1]) + matmul(state, in[2]));
+    sum(linear(state.detach(), in[1])).backward();
+    return linear(state, in[2]);
+  };
+  for_each_seed(6, [&] {
+    const Tensors inputs{randn({5, 8, 70}), (randn({70, 70}) / 8).requires_grad_(),
+                         (randn({70, 70}) / 8).requires_grad_()};
+    expect_close(results_of(unrolled, inputs, DType::Float32, /*any_layout=*/true),
+                 results_of(unrolled, inputs, DType::Float64));
+  });
+  const Tensor x = randn({8, 128});
+  const Tensor weight = randn({128, 128}, {.requires_grad = true});
+  EXPECT_THAT(
+      passes_of([&] { weight.set_grad({}), sum(linear(linear(linear(x, weight), weight), weight)).backward(); }),
+      testing::Not(testing::Contains("add backward")));
+}
+
 TEST(Fusion, BatchNormAndReluBetweenConvolutionsTakeNoMemory) {
   const Tensor x = randn({8, 16, 32, 32});
   const Tensor weight = randn({16, 16, 1, 1}, {.requires_grad = true});

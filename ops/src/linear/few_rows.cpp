@@ -1,6 +1,7 @@
 // A linear layer in training whose weights outweigh its batch. In all three passes, and in the optimizer's, each thread
 // keeps to the same rows of the weights, where they lie. oneDNN copies them, and passes them between the cores.
 
+#include "array_math.h"
 #include "kernels/gemm.h"
 #include "kernels/partial_sums.h"
 #include "linear/product.h"
@@ -52,6 +53,16 @@ class WeightGradient final : public PendingInPieces {
   }
 
   void run_into(float* result, std::span<const float* const> alongside, Consumer consume) const override {
+    multiply(result, false, alongside, consume);
+  }
+
+  bool add_to(float* total) const override {
+    multiply(total, true, {}, [](int64_t, int64_t, const float*) {});
+    return true;
+  }
+
+ private:
+  void multiply(float* result, bool adds, std::span<const float* const> alongside, Consumer consume) const {
     const Sizes s{x_.shape[0], x_.shape[1], dy_.shape[1]};
     const auto* in = x_.read<float>();
     const auto* gradient = dy_.read<float>();
@@ -74,7 +85,7 @@ class WeightGradient final : public PendingInPieces {
                           .b_step = s.inputs,
                           .c = result + (first * s.inputs),
                           .c_rows = {s.inputs},
-                          .accumulate = row > 0,
+                          .accumulate = adds || row > 0,
                           .lookahead = next});
         }
         consume(first * s.inputs, (first + count) * s.inputs, result + (first * s.inputs));
@@ -82,7 +93,6 @@ class WeightGradient final : public PendingInPieces {
     });
   }
 
- private:
   Array x_;
   Array dy_;
 };
@@ -160,10 +170,10 @@ Array times(const char* direction, const Array& x, const Array& weight, const Ar
 
 Array pending_outer_product(const Array& left, const Array& right) {
   const Shape shape{left.shape[1], right.shape[1]};
-  Array dw = deferred(shape, contiguous_strides(shape), right.dtype, std::make_shared<WeightGradient>(right, left));
-  // Waiting must not take more memory than the result.
-  if (left.storage->bytes() + right.storage->bytes() > dw.storage->bytes()) dw.materialize();
-  return dw;
+  // Waiting must not take more memory than the result, as it would for a slice of something large.
+  const auto own = [](const Array& rows) { return rows.covers_storage() ? rows : clone(rows); };
+  return deferred(shape, contiguous_strides(shape), right.dtype,
+                  std::make_shared<WeightGradient>(own(right), own(left)));
 }
 
 }  // namespace kiln::product
