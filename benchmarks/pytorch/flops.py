@@ -23,7 +23,7 @@ def convolution_backward(dy: Sequence[int], x: Sequence[int], weight: Sequence[i
 def count(step: Callable[[], Tensor]) -> float:
     formulas = {torch.ops.aten.convolution_backward: convolution_backward}
     # The fused kernels of attention and of the recurrent layers would go uncounted.
-    with (sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False),
+    with (sdpa_kernel(SDPBackend.MATH), torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
           FlopCounterMode(display=False, custom_mapping=formulas) as counter):
         result = step()
         if result.requires_grad:

@@ -87,7 +87,7 @@ class RandomFormulas {
     const int64_t dim = between(0, 3);
     switch (between(0, 9)) {
       case 0:
-        return mean(std::move(x), dim);
+        return mean(x, dim);
       case 1:
         return mean(pow(std::move(x), 2));
       case 2:
@@ -95,11 +95,11 @@ class RandomFormulas {
       case 3:
         return conv2d(std::move(x), in[6], {}, {.stride = pick({1, 2}), .padding = pick({0, 1})});
       case 4:
-        return layer_norm(std::move(x), {shape_[3]}, in[2], in[2], {0.1});
+        return layer_norm(x, {shape_[3]}, in[2], in[2], {0.1});
       case 5:
-        return rms_norm(std::move(x), {shape_[3]}, in[2], {0.1});
+        return rms_norm(x, {shape_[3]}, in[2], {0.1});
       case 6:
-        return group_norm(std::move(x), pick({1, shape_[1]}), {}, {}, {0.1}) + in[1];
+        return group_norm(x, pick({1, shape_[1]}), {}, {}, {0.1}) + in[1];
       case 7:
         return softmax(std::move(x), dim);
       default:

@@ -43,6 +43,7 @@ struct Formula final : Pending {
 
   std::vector<const Array*> inputs() const override {
     std::vector<const Array*> all;
+    all.reserve(arrays.size());
     for (const Array& array : arrays) all.push_back(&array);
     return all;
   }
@@ -128,7 +129,7 @@ bool may_repeat(const Array& x, const Formula& formula) {
 
 /// `operand` of a formula, as a reader sees it who has `view` of all of the result. Undefined if no strides show that.
 Array seen_through(const Array& view, const Array& result, const Array& operand) {
-  const Array whole = operand.expand(result.shape);
+  Array whole = operand.expand(result.shape);
   if (view.shape == result.shape && view.has_strides(result.strides)) return whole;
   const Array in_order = whole.permute(axes_by_stride(result.shape, result.strides));
   const Shape axes = axes_by_stride(view.shape, view.strides);

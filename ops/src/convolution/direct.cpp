@@ -168,9 +168,8 @@ Array weight_gradient(const Neighbours& neighbours, const PixelReader& x, const 
       targets.push_back(((input * g.taps()) + tap) * g.out_channels);
     }
   });
-  std::vector<int64_t> rows;
-  for (int64_t i = 0; i < bands.planes * bands.rows; ++i)
-    rows.push_back(bands.patch(i / bands.rows, i % bands.rows, 0));
+  std::vector<int64_t> rows(bands.planes * bands.rows);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = bands.patch(i / bands.rows, i % bands.rows, 0);
   const PartialSums sums(partition, size * g.out_channels);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer input = bands.input_buffer();

@@ -59,7 +59,8 @@ void for_each_sample(const Sizes& p, const char* direction, const Array& x,
                                   const int64_t sample = at / p.sample;
                                   const int64_t length = std::min((sample + 1) * p.sample, first + count) - at;
                                   add(sample, part, at, length, values + (at - first));
-                                  if ((seen[sample] += length) == p.sample) finish(sample);
+                                  const int64_t so_far = seen[sample] += length;
+                                  if (so_far == p.sample) finish(sample);
                                   at += length;
                                 }
                               });
@@ -92,6 +93,7 @@ Array forward(const Problem& problem, Kept& kept, const Array& bias) {
   auto* scales = affine[0].write<float>();
   auto* shifts = affine[1].write<float>();
   std::vector<channelwise::Moments> moments;
+  moments.reserve(p.batch);
   for (int64_t n = 0; n < p.batch; ++n) moments.emplace_back(p.channels);
   const auto finish = [&](int64_t n) {
     auto [channel_means, variances] = moments[n].result();
@@ -127,6 +129,7 @@ std::array<Array, 3> backward(const Problem& problem, const Kept& kept, Array dy
   std::array<float*, 5> out{};
   for (size_t i = 0; i < out.size(); ++i) out[i] = (results[i] = Array::like(kept.means)).write<float>();
   std::vector<channelwise::SharedTotals> totals;
+  totals.reserve(p.batch);
   for (int64_t n = 0; n < p.batch; ++n) totals.emplace_back(p.channels);
   const auto add = [&](int64_t n, int64_t part, int64_t first, int64_t count, const float* upstream) {
     // Without a clamp, the scale and the shift change nothing.
