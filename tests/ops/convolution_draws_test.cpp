@@ -117,6 +117,15 @@ TEST(ConvolutionDraws, Int8OnAwkwardGeometry) {
   });
 }
 
+TEST(Convolution, Int8WindowsThatAreMostlyPaddingHoldTheirFewValues) {
+  const Tensor x = randint(1, 256, {1, 1, 1, 4, 1}).to(DType::Float32);
+  const quantized::Layer layer{
+      (2 * randint(-63, 64, {19, 1, 3, 3, 2})).to(DType::Int8), ones({19}), zeros({19}), {1, 0}};
+  const ConvOptions options{.stride = {4, 1, 1}, .padding = {2, 2, 1}};
+  expect_close({quantized::convolution(3, x, layer, options)},
+               {conv3d(x.to(DType::Float64), layer.weight.to(DType::Float64), {}, options)});
+}
+
 TEST(Convolution, PaddingThatDwarfsTheImageTakesNoMemory) {
   constexpr int64_t kFar = 1 << 14;
   const ConvOptions options{.stride = kFar, .padding = kFar};

@@ -105,11 +105,12 @@ Scaling scaling_of(const Problem& p, const fusion::PostOps& post, Quantization u
 }
 
 /// On AVX-512, oneDNN's correction of the sums for padding under a zero point can be garbage, and so can the sum of a
-/// window that holds only padding.
+/// window that holds more padding than image.
 bool needs_explicit_padding(const Problem& p) {
   for (size_t axis = 0; axis < 3; ++axis) {
     const int64_t widest = std::max(p.g.padding[axis], p.g.padding_after(axis));
-    if (widest >= (p.x.grid.zero_point != 0 ? 1 : p.g.reach(axis))) return true;
+    const bool is_mostly_padding = 2 * widest > p.g.reach(axis) || p.g.in[axis] < p.g.reach(axis);
+    if (widest > 0 && (p.x.grid.zero_point != 0 || is_mostly_padding)) return true;
   }
   return false;
 }
