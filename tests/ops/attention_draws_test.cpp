@@ -28,7 +28,8 @@ TEST(AttentionDraws, LongSequencesSharedKeysAndMasksWithStructure) {
   for_each_seed(30, [] {
     const int64_t batch = between(1, 2);
     const int64_t key_heads = between(1, 2);
-    const Shape lengths = several(2, {1, 2, 64, 97, 130, 260});
+    // The gradient of a lone key is zero, and so gives the rounding errors of a long sum no scale.
+    const Shape lengths{pick({1, 2, 64, 97, 130, 260}), pick({3, 64, 97, 130, 260})};
     const Shape widths = several(2, {3, 16, 40});
     Tensor mask = structured_mask(batch, lengths[0], lengths[1]);
     if (one_in(2)) {

@@ -39,7 +39,8 @@ class RandomFormulas {
       x = next(std::move(x), pick(kept));
     }
     if (one_in(2)) kept.clear();
-    Tensor result = read(std::move(x), in);
+    // Behind a norm alone, the number's gradient would be a long sum that cancels to zero.
+    Tensor result = read(std::move(x), in) * in[4];
     for (const Tensor& late : kept) result = one_in(4) ? std::move(result) + mean(late * late) : result;
     return result;
   }
