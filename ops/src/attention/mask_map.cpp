@@ -96,6 +96,7 @@ void MaskMap::apply(int64_t head, int64_t first_query, int64_t queries, int64_t 
     const auto* visible = reinterpret_cast<const uint8_t*>(values_) + start;
     for (int64_t query = 0; query < (pitch == 0 ? 1 : queries); ++query) {
       std::array<uint8_t, kKeys> row{};
+      // The usual length as a constant, so that it is copied without a call.
       std::copy_n(visible + (query * pitch), scores.rows == kKeys ? kKeys : scores.rows, row.begin());
       std::ranges::transform(row, &by_query[query * kKeys], [](uint8_t flag) { return flag != 0 ? 0 : -kInfinity; });
     }

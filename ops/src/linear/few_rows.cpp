@@ -11,7 +11,6 @@
 namespace kiln::product {
 namespace {
 
-constexpr int64_t kRowsAtOnce = 128;
 constexpr int64_t kLargestBlock = 96;
 
 /// The sizes of y [rows, outputs] = x [rows, inputs] times the transpose of the weights [outputs, inputs].
@@ -70,24 +69,21 @@ class WeightGradient final : public PendingInPieces {
     // The blocks of the result, the weights and the optimizer's state share the second-level cache with x.
     const int64_t block = round_up(std::clamp<int64_t>(12288 / s.inputs, 1, kLargestBlock), 6);
     s.partition().run([&](int64_t /*part*/, int64_t begin, int64_t end) {
-      std::array<float, kLargestBlock * kRowsAtOnce> transposed;
+      std::array<float, kLargestBlock * kRowsThatRepayACopy> transposed;
       s.in_blocks(result, begin, end, block, [&](int64_t first, int64_t count, Lookahead* next) {
         for (const float* other : alongside) next->add(other, first * s.inputs, count * s.inputs);
-        for (int64_t row = 0; row < s.rows; row += kRowsAtOnce) {
-          const int64_t rows = std::min(kRowsAtOnce, s.rows - row);
-          gemm::transpose(gradient + (row * s.outputs) + first, s.outputs, rows, count, transposed.data(), rows);
-          gemm::multiply({.rows = count,
-                          .columns = s.inputs,
-                          .depth = rows,
-                          .a = transposed.data(),
-                          .a_rows = {rows},
-                          .b = in + (row * s.inputs),
-                          .b_step = s.inputs,
-                          .c = result + (first * s.inputs),
-                          .c_rows = {s.inputs},
-                          .accumulate = adds || row > 0,
-                          .lookahead = next});
-        }
+        gemm::transpose(gradient + first, s.outputs, s.rows, count, transposed.data(), s.rows);
+        gemm::multiply({.rows = count,
+                        .columns = s.inputs,
+                        .depth = s.rows,
+                        .a = transposed.data(),
+                        .a_rows = {s.rows},
+                        .b = in,
+                        .b_step = s.inputs,
+                        .c = result + (first * s.inputs),
+                        .c_rows = {s.inputs},
+                        .accumulate = adds,
+                        .lookahead = next});
         consume(first * s.inputs, (first + count) * s.inputs, result + (first * s.inputs));
       });
     });

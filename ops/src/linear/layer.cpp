@@ -29,8 +29,6 @@ Array few_rows_product(const char* direction, const Array& rows, const Array& ma
 }  // namespace
 
 Route route_for(int64_t rows, int64_t inputs, int64_t outputs) {
-  // oneDNN copies the weights, and has only the rows to spread that cost over. At this many it is a seventh of a step.
-  constexpr int64_t kRowsThatRepayACopy = 72;
   if (rows < kRowsThatRepayACopy && rows * (inputs + outputs) <= inputs * outputs) return Route::FewRows;
   // Beside the sums of its gradient, and a band. Each thread's sums are a cost that the rows must repay.
   constexpr int64_t kMostCachedWeights = 131072;

@@ -29,6 +29,9 @@ enum class Route : uint8_t {
   Bands,    ///< The weights stay in the cache, and the rows pass by once.
   FewRows,  ///< The rows stay in the cache, and the weights pass by once.
 };
+/// Route::FewRows has fewer. oneDNN copies the weights, and has only the rows to spread that cost over. At this many
+/// it is a seventh of a step.
+inline constexpr int64_t kRowsThatRepayACopy = 72;
 Route route_for(int64_t rows, int64_t inputs, int64_t outputs);
 
 /// A linear layer or a 1x1 convolution. Its activations are matrices or channels-last, and its weight is a matrix
