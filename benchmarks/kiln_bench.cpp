@@ -30,6 +30,7 @@ struct Flags {
   std::optional<std::string> save;
   std::optional<int> batch;
   bool int8 = false;
+  bool bf16 = false;
   std::optional<std::filesystem::path> program;
 };
 
@@ -57,18 +58,27 @@ data::Sample load_start(const std::string& path, nn::Module& model) {
   return {input.mapped(), target.mapped()};
 }
 
+/// `forward()`, under autocast if the flags or KILN_AUTOCAST ask for it.
+Tensor run_forward(const Flags& flags, FunctionRef<Tensor()> forward) {
+  const AutocastGuard autocast(flags.bf16 || is_autocast_enabled());
+  return forward();
+}
+
 /// Returns the loss when training, else the model's output.
-Tensor run_step(const Workload& workload, nn::Module& model, optim::Optimizer& optimizer, const data::Sample& batch) {
+Tensor run_step(const Flags& flags, const Workload& workload, nn::Module& model, optim::Optimizer& optimizer,
+                const data::Sample& batch) {
   const GradModeGuard grad_mode(model.is_training());
   Tensor result;
   if (model.is_training()) {
     optimizer.zero_grad();
-    result = workload.loss != nullptr ? workload.loss(model, batch.input, batch.target)
+    result = run_forward(flags, [&] {
+      return workload.loss != nullptr ? workload.loss(model, batch.input, batch.target)
                                       : cross_entropy(model(batch.input), batch.target);
+    });
     result.backward();
     optimizer.step();
   } else {
-    result = model(batch.input);
+    result = run_forward(flags, [&] { return model(batch.input); });
   }
   result.materialize();
   return result.detach();
@@ -119,13 +129,17 @@ nlohmann::ordered_json measure_program(const Flags& flags, const std::filesystem
   std::vector<Tensor> batch;
   while (auto input = saved.extract("input." + std::to_string(batch.size()))) batch.push_back(input.mapped());
   optim::AdamW optimizer(model.parameters(), {.lr = 1e-4});
+  const auto forward = [&] { return run_forward(flags, [&] { return model.call(batch).at(0); }); };
   std::vector<double> times;
   std::vector<double> losses;
   double timed_seconds = 0;
+
   for (int64_t step = 0; !is_done(flags, {}, step - kWarmUp, timed_seconds); ++step) {
     const auto start = std::chrono::steady_clock::now();
     optimizer.zero_grad();
-    const Tensor loss = model.call(batch).at(0);
+
+    const Tensor loss = forward();
+
     loss.backward();
     optimizer.step();
     if (step < kStartSteps) losses.push_back(loss.item());
@@ -135,6 +149,11 @@ nlohmann::ordered_json measure_program(const Flags& flags, const std::filesystem
   nlohmann::ordered_json report = report_of(path.stem(), times, kWarmUp);
   report["losses"] = losses;
   if (flags.save) save(model.state_dict(), *flags.save);
+  // What a second graph adds to a first, with which it shares the weights' bfloat16 copies.
+  const Tensor first = forward();
+  const size_t before = pool::stats().used_bytes;
+  const Tensor second = forward();
+  report["activation_mb"] = std::round(static_cast<double>(pool::stats().used_bytes - before) / 0x1p20 * 10) / 10;
   return report;
 }
 
@@ -171,7 +190,7 @@ nlohmann::ordered_json measure(const Flags& flags) {
   for (int64_t step = 0; !is_done(flags, workload, step - warm_up, timed_seconds); ++step) {
     if (workload.variable && step > 0) batch = own_part(make_batch(workload, flags, step));
     const auto start = std::chrono::steady_clock::now();
-    const Tensor result = run_step(workload, *model, optimizer, batch);
+    const Tensor result = run_step(flags, workload, *model, optimizer, batch);
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     times.push_back(distributed::all_reduce(took.count(), distributed::ReduceOp::Max));
     if (step >= warm_up) timed_seconds += times.back();
@@ -207,6 +226,7 @@ int main(int argc, char** argv) {
         ->check(CLI::Range(1, 1'000'000))
         ->excludes(start);
     app.add_flag("--int8", flags.int8, "Quantize an inference workload, with its batch for calibration");
+    app.add_flag("--bf16", flags.bf16, "Run the forward pass under autocast");
     app.add_option("--program", flags.program, "In place of a workload, a .pt2 file from pytorch/wide.py")
         ->excludes(workload, start, app.get_option("--batch"), app.get_option("--int8"));
     app.parse(argc, argv);

@@ -13,9 +13,11 @@ namespace {
 
 constexpr double kPeakLearningRate = 0.05;
 
-void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every) {
+void train(const FashionFlags& flags, bool resume, int64_t checkpoint_every, bool bf16) {
   distributed::init();
   manual_seed(flags.seed);
+  // Without the flag, KILN_AUTOCAST decides.
+  const AutocastGuard autocast(bf16 || is_autocast_enabled());
   data::DataLoader loader = fashion_train_loader(flags.data, flags.seed, /*sharded=*/true);
   data::DataLoader test_loader = fashion_test_loader(flags.data, /*sharded=*/true);
   nn::Sequential model = convnet();
@@ -57,7 +59,9 @@ int main(int argc, char** argv) {
   flags.add_to(command_line);
   bool resume = false;
   int64_t checkpoint_every = 100;
+  bool bf16 = false;
   command_line.add("--resume", resume, "Go on from the checkpoint in --out, if there is one");
   command_line.add("--checkpoint-every", checkpoint_every, "Steps between the checkpoints within an epoch");
-  return command_line.run(argc, argv, [&] { train(flags, resume, checkpoint_every); });
+  command_line.add("--bf16", bf16, "Multiply in bfloat16 where this CPU gains from it");
+  return command_line.run(argc, argv, [&] { train(flags, resume, checkpoint_every, bf16); });
 }

@@ -27,6 +27,7 @@ struct Flags {
   std::string prompt;
   int64_t length = 400;
   double temperature = 0.7;
+  bool bf16 = false;
 };
 
 /// Each character's place in `alphabet`, which is sorted.
@@ -98,6 +99,8 @@ void run(const Flags& flags) {
       flags.prompt.empty() ? tokens.slice(0, 0, 1) : tokens_of(characters_of(flags.prompt, "the prompt"), alphabet);
 
   manual_seed(flags.seed);
+  // Without the flag, KILN_AUTOCAST decides.
+  const AutocastGuard autocast(flags.bf16 || is_autocast_enabled());
   std::unique_ptr<LanguageModel> model;
   if (flags.model == "gpt") model = std::make_unique<Gpt>(std::ssize(alphabet));
   if (flags.model == "lstm") model = std::make_unique<Lstm>(std::ssize(alphabet));
@@ -123,5 +126,6 @@ int main(int argc, char** argv) {
   command_line.add("--prompt", flags.prompt, "How the sample starts");
   command_line.add("--length", flags.length, "Characters to write");
   command_line.add("--temperature", flags.temperature, "Lower gives a likelier sample");
+  command_line.add("--bf16", flags.bf16, "Multiply in bfloat16 where this CPU gains from it");
   return command_line.run(argc, argv, [&] { run(flags); });
 }

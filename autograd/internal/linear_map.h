@@ -37,6 +37,11 @@ struct Linear : Operator {
     pass.set(0, call(std::move(other), pass.tracked_grad()));
   }
 
+  bool takes_bfloat16(size_t /*index*/, const Array& input) const override {
+    if constexpr (requires { map.takes_bfloat16(input); }) return map.takes_bfloat16(input);
+    return false;
+  }
+
   std::optional<Array> view_of(const Array& whole) const override {
     if constexpr (requires { map.view_of(whole); }) {
       if (!is_transposed) return map.view_of(whole);

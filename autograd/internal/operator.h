@@ -45,6 +45,8 @@ class Forward : Scoped {
   /// Whether the result is to be written over input 0.
   bool in_place() const { return in_place_; }
 
+  /// Whether to multiply the operator's `factors` in bfloat16, whatever their types. The CPU then has the instructions.
+  bool narrows() const { return narrows_; }
   /// Whether a backward pass may follow.
   bool records() const { return !edges_.empty(); }
   bool needs(size_t input) const { return records() && edges_[input] != nullptr; }
@@ -60,11 +62,13 @@ class Forward : Scoped {
  private:
   friend class Door;
 
-  Forward(std::span<Tensor> inputs, bool in_place) : inputs_(inputs), in_place_(in_place) {}
+  Forward(std::span<Tensor> inputs, bool in_place, bool narrows)
+      : inputs_(inputs), in_place_(in_place), narrows_(narrows) {}
   void save(Saved::Of of, size_t index, const Array& array);
 
   std::span<Tensor> inputs_;
   bool in_place_;
+  bool narrows_;
   std::vector<NodePtr> edges_;
   std::vector<Saved> saved_;
   std::vector<Array> later_results_;
@@ -185,8 +189,23 @@ class Operator {
   /// For a view: the same view of any array in its input's shape, unless the strides rule that out.
   virtual std::optional<Array> view_of(const Array& /*whole*/) const { return std::nullopt; }
 
+  /// Whether the kernels read this bfloat16 input as it is. If not, the door widens it, and if it is the first, rounds
+  /// the
+  /// result. One with `factors` is asked only when it narrows.
+  virtual bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const { return false; }
+  /// For one with `factors`: whether float32 ones of these sizes are worth rounding.
+  virtual bool gains_from_bfloat16(std::span<const Tensor> /*inputs*/) const { return false; }
+
   const char* name;
   Kind kind;
+  unsigned factors = 0;  ///< A bit for each input that autocast may round, because it is multiplied.
+};
+
+/// One whose kernels take inputs of every type, and choose that of the result.
+class TypedOperator : public Operator {
+ public:
+  using Operator::Operator;
+  bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const final { return true; }
 };
 
 /// Runs operators, with the graph, the profiler and the checks around them.

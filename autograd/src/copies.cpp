@@ -1,4 +1,5 @@
 #include "array_math.h"
+#include "elementwise/deferred.h"
 #include "float64_scope.h"
 #include "numbers.h"
 #include "operator.h"
@@ -8,13 +9,14 @@ namespace {
 
 using namespace autograd;
 
-struct Copy final : Operator {
+struct Copy final : TypedOperator {
   explicit Copy(const char* op, std::optional<DType> type = {}, bool contiguous = false)
-      : Operator(op), dtype(type), is_contiguous(contiguous) {}
+      : TypedOperator(op), dtype(type), is_contiguous(contiguous) {}
 
   Array forward(Forward& call) override {
     const Array& x = call.input(0);
-    Array y = is_contiguous ? Array::empty(x.shape, x.dtype) : Array::like(x, dtype.value_or(x.dtype));
+    if (dtype) return elementwise::converted(name, x, *dtype);
+    Array y = is_contiguous ? Array::empty(x.shape, x.dtype) : Array::like(x);
     copy(y, x);
     return y;
   }
@@ -26,8 +28,8 @@ struct Copy final : Operator {
 };
 
 /// Writes its second input, or else a number, over its first.
-struct Overwrite final : Operator {
-  explicit Overwrite(const char* op, Scalar value = 0) : Operator(op), number(value) {}
+struct Overwrite final : TypedOperator {
+  explicit Overwrite(const char* op, Scalar value = 0) : TypedOperator(op), number(value) {}
 
   Array forward(Forward& call) override {
     const Array& self = call.input(0);
@@ -46,7 +48,7 @@ struct Overwrite final : Operator {
 }  // namespace
 
 DType effective_dtype(DType dtype) {
-  return dtype == DType::Float32 && Float64Scope::current() != nullptr ? DType::Float64 : dtype;
+  return is_real(dtype) && Float64Scope::current() != nullptr ? DType::Float64 : dtype;
 }
 
 Tensor Tensor::clone() const {

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "casts.h"
+#include "elementwise/deferred.h"
 #include "linear_map.h"
 #include "modes.h"
 #include "nan_check.h"
@@ -27,7 +29,13 @@ using Kind = Operator::Kind;
 
 /// Undoes broadcasting and type promotion.
 struct Fit {
-  Array apply(const Array& gradient) const { return to_dtype(sum_to(gradient, shape), dtype); }
+  Array apply(const Array& gradient) const {
+    if (gradient.shape == shape)
+      return elementwise::converted("to", dtype == DType::BFloat16 ? elementwise::before_widening(gradient) : gradient,
+                                    dtype);
+    return to_dtype(sum_to(elementwise::converted("to", gradient, widened(gradient.dtype)), shape), dtype);
+  }
+  static bool takes_bfloat16(const Array& /*gradient*/) { return true; }
   static Array transposed(const Array& dy, const Shape& input) { return dy.expand(input); }
 
   Shape shape;
@@ -90,10 +98,11 @@ NodePtr Door::record(std::unique_ptr<Operator> op, Forward& call, const Array& r
 }
 
 Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_place, Tensors* later) {
-  const Modes& mode = modes();
+  Modes& mode = modes();
+  const Casts casts = cast_inputs(op, inputs);
   Tensor self = in_place ? inputs[0] : Tensor();
   if (in_place) writable(op.name, self);
-  Forward call(inputs, in_place);
+  Forward call(inputs, in_place, casts.narrows);
   if (mode.grad_enabled) call.edges_ = edges_to(inputs);
 
   const Checks wanted = op.kind == Kind::View ? Checks() : checks();
@@ -104,7 +113,7 @@ Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_plac
   }
   std::shared_ptr<ReferenceRun> reference;
   if (wanted.reference && ReferenceRun::applies(op, inputs))
-    reference = std::make_shared<ReferenceRun>(op, copy, inputs);
+    reference = std::make_shared<ReferenceRun>(op, copy, inputs, casts.narrows);
 
   std::optional<profile::Span> span;
   start_span(span, op, "forward");
@@ -115,7 +124,8 @@ Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_plac
     if (!result.defined() || result.storage->pending()) span->dismiss();
     span.reset();
   }
-  if (!result.defined()) return op.composite({inputs.begin(), inputs.end()});
+  if (!result.defined()) return casts.finish(op.composite({inputs.begin(), inputs.end()}));
+  if (result.dtype == DType::BFloat16) ++mode.narrow_results;
 
   const auto is_floating = [](const Array& array) { return is_floating_point(array.dtype); };
   const bool records = call.records() && (is_floating(result) || std::ranges::any_of(call.later_results_, is_floating));
@@ -127,11 +137,12 @@ Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_plac
 
   for (const Array& array : call.later_results_) {
     if (nan_check) nan_check->check_result(op.name, array);
-    later->push_back(tracked(array, node && is_floating(array) ? result_node(*node, later->size(), array) : nullptr));
+    later->push_back(
+        casts.finish(tracked(array, node && is_floating(array) ? result_node(*node, later->size(), array) : nullptr)));
   }
   if (in_place) return self;
   NodePtr history = is_floating(result) ? node : nullptr;
-  return tracked(std::move(result), std::move(history));
+  return casts.finish(tracked(std::move(result), std::move(history)));
 }
 
 std::vector<Gradient> run_backward(Node& node, std::span<Gradient> of_results, Backward::Schedule& schedule) {
@@ -147,6 +158,7 @@ std::vector<Gradient> run_backward(Node& node, std::span<Gradient> of_results, B
 
   Backward pass(node, of_results, schedule, /*adds_in_place=*/!nan_check && !node.reference);
   const Override in_derivative(modes().in_derivative, op.kind != Kind::User);
+  const Override as_forward_chose(modes().autocast, false);
   {
     std::optional<profile::Span> span;
     start_span(span, op, "backward");

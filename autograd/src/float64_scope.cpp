@@ -19,7 +19,7 @@ Array Float64Scope::copy_of(const Array& array) {
 
 const Array& Float64Scope::stand_in(const std::shared_ptr<TensorImpl>& impl) {
   const Array& array = impl->array;
-  if (array.dtype != DType::Float32 && !copies_.contains(array.storage)) return array;
+  if (!is_real(array.dtype) && !copies_.contains(array.storage)) return array;
   return stand_ins_.try_emplace(impl, copy_of(array)).first->second;
 }
 

@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-/// While one lives, operators on this thread read and write a float64 copy in place of each float32 tensor. That lets
+/// While one lives, operators on this thread read and write a float64 copy in place of each narrower tensor. That lets
 /// gradcheck and the reference check run any function in double, with what it captured, and leave the originals alone.
 class Float64Scope : Scoped {
  public:

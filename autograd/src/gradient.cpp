@@ -15,7 +15,7 @@ namespace {
 
 /// In the memory of either, if that is disposable.
 Array sum_of(Array total, Array term) {
-  const auto& add = elementwise::compiled([](elementwise::X a, elementwise::X b) { return a + b; });
+  const auto& add = elementwise::addition();
   if (elementwise::is_deferred(term)) std::swap(total, term);
   if (elementwise::is_deferred(total) && term.dtype == total.dtype && term.shape == total.shape &&
       (term.has_strides(total.strides) || !term.is_dense())) {
@@ -38,8 +38,8 @@ Array sum_of(Array total, Array term) {
   return sum;
 }
 
-struct Accumulate final : Operator {
-  Accumulate() : Operator("add") {}
+struct Accumulate final : TypedOperator {
+  Accumulate() : TypedOperator("add") {}
 
   Array forward(Forward& call) override { return sum_of(call.take(0), call.take(1)); }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -18,8 +19,10 @@ struct Node;
 /// Everything about a thread that changes what calling an operator does.
 struct Modes {
   bool grad_enabled = true;
-  bool recomputing = false;    ///< A checkpointed function is running for the second time.
-  bool in_derivative = false;  ///< The operators that run are another one's derivative, which is checked as a whole.
+  bool recomputing = false;      ///< A checkpointed function is running for the second time.
+  bool in_derivative = false;    ///< The operators that run are another one's derivative, which is checked as a whole.
+  std::optional<bool> autocast;  ///< Empty outside any guard.
+  uint64_t narrow_results = 0;   ///< How many operators have given bfloat16.
   Float64Scope* float64 = nullptr;
   std::vector<std::shared_ptr<Node>>* recorded = nullptr;  ///< Collects the new nodes, for a checkpoint.
   uint64_t untracked_reads = 0;  ///< How often the user has read the values of a tensor that is in the graph.

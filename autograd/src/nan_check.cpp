@@ -16,7 +16,7 @@ constexpr const char* kNegativeInfinity = "negative infinity";
 /// The first of the three above that the array holds, or null.
 const char* worst_value(const Array& array) {
   if (!array.defined() || !is_floating_point(array.dtype) || array.numel() == 0) return nullptr;
-  const Array dense = to_dense(array);
+  const Array dense = to_dense(widened(array));
   return dispatch_float(dense.dtype, [&]<class T>() -> const char* {
     const std::span values(dense.read<T>(), dense.numel());
     if (std::ranges::all_of(values, [](T value) { return std::isfinite(value); })) return nullptr;

@@ -111,6 +111,7 @@ class Checkpoint final : public Recomputation, public std::enable_shared_from_th
  private:
   Tensors run(Tensors& inputs, Generator& random, std::vector<NodePtr>& nodes) const {
     const GeneratorScope scope(random);
+    const AutocastGuard autocast(autocast_);
     const Override recorded(modes().recorded, &nodes);
     return function_(inputs);
   }
@@ -130,6 +131,7 @@ class Checkpoint final : public Recomputation, public std::enable_shared_from_th
   Function function_;
   NodePtr inputs_;  ///< Null once it has run again.
   Generator random_ = default_generator();
+  bool autocast_ = is_autocast_enabled();
   std::vector<std::pair<std::weak_ptr<Node>, Signature>> nodes_;
   std::unordered_map<const Storage*, std::pair<std::weak_ptr<Storage>, uint64_t>> versions_;
 };

@@ -14,6 +14,8 @@ namespace {
 // Ten times the parity cases' tolerance: a user's sums can be much longer than theirs.
 constexpr double kRelative = 1e-3;
 constexpr double kAbsolute = 1e-5;
+// Rounding to bfloat16 changes a value by up to 2^-8 of it, and a kernel rounds a few times.
+constexpr double kNarrow = 0x1p-6;
 
 double largest_finite(const std::vector<double>& values) {
   double largest = 0;
@@ -21,13 +23,13 @@ double largest_finite(const std::vector<double>& values) {
   return largest;
 }
 
-void compare(std::string_view what, const Tensor& actual, const Tensor& expected, double absolute) {
+void compare(std::string_view what, const Tensor& actual, const Tensor& expected, bool is_narrow, double absolute) {
   if (!actual.defined() || !expected.defined()) return;
   const auto ours = actual.to_vector<double>();
   auto theirs = expected.detach().to_vector<double>();
   // What overflows float32 is rightly infinite there.
   for (double& value : theirs) value = std::abs(value) > std::numeric_limits<float>::max() ? value * INFINITY : value;
-  const double tolerance = (kRelative * largest_finite(theirs)) + absolute;
+  const double tolerance = ((is_narrow ? kNarrow : kRelative) * largest_finite(theirs)) + absolute;
   for (size_t i = 0; i < ours.size(); ++i) {
     if (ours[i] == theirs[i] || std::abs(ours[i] - theirs[i]) <= tolerance) continue;
     if (std::isnan(ours[i]) && std::isnan(theirs[i])) continue;
@@ -40,33 +42,35 @@ void compare(std::string_view what, const Tensor& actual, const Tensor& expected
 
 bool ReferenceRun::applies(const Operator& op, std::span<const Tensor> inputs) {
   const auto first = std::ranges::find_if(inputs, &Tensor::defined);
-  return op.kind == Operator::Kind::Fast && onednn_enabled() && first->dtype() == DType::Float32;
+  return op.kind == Operator::Kind::Fast && onednn_enabled() && is_real(first->dtype());
 }
 
-ReferenceRun::ReferenceRun(Operator& op, Door::Copy copy, std::span<const Tensor> inputs) {
+ReferenceRun::ReferenceRun(Operator& op, Door::Copy copy, std::span<const Tensor> inputs, bool narrows)
+    : is_narrow_(narrows || std::ranges::find_if(inputs, &Tensor::defined)->dtype() == DType::BFloat16) {
   const Float64Scope in_float64;
   const Override apart_from_checkpoints(modes().recorded, nullptr);
   for (const Tensor& input : inputs) {
     inputs_.push_back(input.defined() ? input.detach().requires_grad_(input.requires_grad()) : input);
   }
   Tensors arguments = inputs_;
-  result_ = Door::run(op, copy, arguments);
+  Tensors later(1);
+  result_ = Door::run(op, copy, arguments, /*in_place=*/false, &later);
 }
 
 void ReferenceRun::check_result(std::string_view op, const Array& result) const {
-  compare(fmt::format("{} forward: the result", op), wrap(result), result_, kAbsolute);
+  compare(fmt::format("{} forward: the result", op), wrap(result), result_, is_narrow_, kAbsolute);
 }
 
 void ReferenceRun::check_gradients(std::string_view op, const Array& upstream,
                                    std::span<const Gradient> of_inputs) const {
   // A gradient can be a long sum that cancels out, as that of a bias before batch norm is.
-  const double absolute =
-      kAbsolute * largest_finite(wrap(upstream).to_vector<double>()) * (1 + (std::sqrt(upstream.numel()) / 30));
+  const double absolute = (is_narrow_ ? kNarrow : kAbsolute) * largest_finite(wrap(upstream).to_vector<double>()) *
+                          (1 + (std::sqrt(upstream.numel()) / 30));
   const GradOptions options{.grad_outputs = {wrap(upstream)}, .retain_graph = true, .allow_unused = true};
   for (size_t i = 0; i < of_inputs.size(); ++i) {
     if (!of_inputs[i].array.defined() || !result_.requires_grad()) continue;
     compare(fmt::format("{} backward: the gradient of input {}", op, i), wrap(of_inputs[i].array),
-            grad({result_}, {inputs_[i]}, options)[0], absolute);
+            grad({result_}, {inputs_[i]}, options)[0], is_narrow_, absolute);
   }
 }
 

@@ -10,7 +10,7 @@ class ReferenceRun {
   static bool applies(const Operator& op, std::span<const Tensor> inputs);
 
   /// Runs before the call itself, which may write to its inputs.
-  ReferenceRun(Operator& op, Door::Copy copy, std::span<const Tensor> inputs);
+  ReferenceRun(Operator& op, Door::Copy copy, std::span<const Tensor> inputs, bool narrows);
 
   /// These two throw unless the values agree.
   void check_result(std::string_view op, const Array& result) const;
@@ -19,6 +19,7 @@ class ReferenceRun {
  private:
   Tensors inputs_;
   Tensor result_;
+  bool is_narrow_;  ///< Whether anything is rounded to bfloat16.
 };
 
 }  // namespace kiln::autograd

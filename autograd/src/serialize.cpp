@@ -13,12 +13,16 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
   safetensors::write(arrays, path, metadata);
 }
 
-StateDict load(const std::string& path) {
+StateDict load(const std::string& path, const LoadOptions& options) {
+  const bool keeps = options.keep_bfloat16;
   StateDict tensors;
-  for (auto& [name, array] : torch::is_archive(path) ? torch::read_tensors(path) : safetensors::read(path))
+  for (auto& [name, array] :
+       torch::is_archive(path) ? torch::read_tensors(path, keeps) : safetensors::read(path, keeps))
     tensors[name] = wrap(std::move(array));
   return tensors;
 }
+
+StateDict load(const std::string& path) { return load(path, LoadOptions()); }
 
 Metadata load_metadata(const std::string& path) {
   return torch::is_archive(path) ? torch::read_metadata(path) : safetensors::read_metadata(path);

@@ -105,7 +105,9 @@ void Tensor::read_all(void* values, DType dtype) const {
 void* Tensor::memory(DType dtype, bool for_writing) const {
   const Array& array = array_of("data", *this);
   require(array.dtype == dtype, "data: {} elements were asked of a {} tensor{}", dtype, array.dtype,
-          Float64Scope::current() == nullptr ? "" : " (gradcheck also calls the function in float64)");
+          array.dtype == DType::BFloat16       ? "; convert it with to(), or use to_vector()"
+          : Float64Scope::current() == nullptr ? ""
+                                               : " (gradcheck also calls the function in float64)");
   require(array.is_contiguous(), "data: the tensor of shape {} is not contiguous; call contiguous() first",
           array.shape);
   if (requires_grad()) ++autograd::modes().untracked_reads;

@@ -12,4 +12,5 @@ dependencies:
   - pip:  # conda-forge has no recent build of these that goes with this PyTorch.
       - onnx==1.24.0
       - onnxruntime==1.32.0
+      - openvino==2026.5.1
       - transformers==5.27.1

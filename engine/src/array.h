@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "reals.h"
 #include "shapes.h"
 #include "storage.h"
 
@@ -54,6 +55,15 @@ struct Array {
   T* write() const {
     require_dtype(dtype_of<T>());
     return reinterpret_cast<T*>(write_bytes());
+  }
+  /// The same for float32 and bfloat16 alike.
+  ConstReals read_reals() const {
+    require_dtype(is_real(dtype) ? dtype : DType::Float32);
+    return {read_bytes(), dtype};
+  }
+  Reals write_reals() const {
+    require_dtype(is_real(dtype) ? dtype : DType::Float32);
+    return {write_bytes(), dtype};
   }
   /// Null for an undefined array, which is how kernels get an optional argument.
   const std::byte* read_bytes() const { return defined() ? storage->read() + byte_offset() : nullptr; }

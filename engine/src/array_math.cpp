@@ -4,13 +4,16 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <mutex>
 #include <ranges>
 
+#include "derived.h"
 #include "dispatch.h"
 #include "elementwise/deferred.h"
 #include "elementwise/loops.h"
 #include "elementwise/reduce.h"
 #include "layout.h"
+#include "numbers.h"
 #include "packed.h"
 #include "parallel.h"
 #include "pending.h"
@@ -114,7 +117,7 @@ void fill(const Array& to, Scalar value) {
     const auto integer = value.as<int64_t>();
     return convert(to, {.dtype = DType::Int64}, &integer);
   }
-  const auto real = value.as<double>();
+  const auto real = saturated(value, to.dtype).as<double>();
   convert(to, {.dtype = DType::Float64}, &real);
 }
 
@@ -128,7 +131,7 @@ void copy(const Array& to, const Array& from) {
   if (elementwise::is_deferred(from) && innermost_axis(from) == innermost_axis(to) && from.shape == to.shape &&
       from.storage != to.storage) {
     const profile::Span span({"copy", "", "kiln:fused"}, to.shape);
-    return compiled([](X x) { return x; }).run(DType::Float32, to, std::array{elementwise::Argument(from)});
+    return elementwise::identity().run(DType::Float32, to, std::array{elementwise::Argument(from)});
   }
   const Array source = apart_from(from, to);
   const std::byte* values = source.read_bytes();
@@ -150,6 +153,24 @@ Array to_dtype(const Array& array, DType dtype) {
   if (!array.defined() || array.dtype == dtype) return array;
   Array result = Array::like(array, dtype);
   copy(result, array);
+  return result;
+}
+
+Array narrowed(const Array& array) {
+  if (!array.defined() || array.dtype == DType::BFloat16) return array;
+  struct Copy {
+    std::mutex mutex;
+    std::weak_ptr<Storage> values;
+    uint64_t version = 0;
+  };
+  const auto known = *derived::get({array}, cache::Signature(), [] { return std::make_shared<Copy>(); });
+  Array result = Array::like(array, DType::BFloat16);
+  const std::scoped_lock lock(known->mutex);
+  if (auto values = known->values.lock(); values && values->version() == known->version)
+    return {std::move(values), result.dtype, result.shape, result.strides};
+  copy(result, array);
+  known->values = result.storage;
+  known->version = result.storage->version();
   return result;
 }
 
@@ -184,7 +205,9 @@ namespace {
 /// False unless `from` is still to be computed, and can add itself. So the uses of a shared weight have one gradient.
 bool add_pending(const Array& to, const Array& from) {
   const auto computation = pending_as<PendingInPieces>(from);
-  if (!computation || to.shape != from.shape || !to.has_strides(from.strides) || packed_layout(to)) return false;
+  if (!computation || to.dtype != from.dtype || to.shape != from.shape || !to.has_strides(from.strides) ||
+      packed_layout(to))
+    return false;
   auto* total = to.write<float>();
   bool is_added = false;
   from.storage->resolve(computation, [&](bool /*last_use*/) {
@@ -212,7 +235,7 @@ void add_into(const Array& to, const Array& from) {
     for (int64_t i = 0; i < to.shape[axis]; ++i) add_into(to.select(axis, i), terms.select(axis, i));
     return;
   }
-  if (from.dtype != to.dtype) {
+  if (from.dtype != to.dtype && !(to.dtype == DType::Float32 && is_real(from.dtype) && !packed_layout(to))) {
     add_into(to, to_dtype(from, to.dtype));
     return;
   }
@@ -228,7 +251,7 @@ void add_into(const Array& to, const Array& from) {
     total.finish();
     return;
   }
-  const auto& sum = compiled([](X a, X b) { return a + b; });
+  const auto& sum = elementwise::addition();
   from.storage->overlaps(*to.storage) ? sum.run(to, {to, apart_from(from, to)}) : sum.run(to, {to, from});
 }
 
@@ -237,7 +260,7 @@ void multiply_into(const Array& to, const Array& from, double factor) { product(
 Array sum_to(const Array& array, const Shape& shape) {
   const Shape kept = join(Shape::filled(array.rank() - shape.size(), 1), shape);
   if (array.shape != shape && array.has_repeats()) return sum_with_repeats(array, kept).reshape(shape);
-  if (array.shape != shape && elementwise::is_deferred(array)) {
+  if (array.shape != shape && (elementwise::is_deferred(array) || array.dtype == DType::BFloat16)) {
     const profile::Span span({"sum", "", "kiln:fused"}, array.shape);
     return to_dtype(elementwise::reduce(elementwise::Op::Add, DType::Float64, shape, array), array.dtype);
   }

@@ -28,12 +28,13 @@ void decode(const Buffer& stored, int64_t count, void* result) {
   });
 }
 
-// The first for each DType is the one that is written.
-constexpr std::array<Encoding, 15> kEncodings{{
+// The first for each DType is the one that is written, and the first of each name the one that is read.
+constexpr std::array<Encoding, 16> kEncodings{{
     {"F64", 8, DType::Float64},
     {"F32", 4, DType::Float32},
     {"F16", 2, DType::Float32, decode<uint16_t, from_float16>},
     {"BF16", 2, DType::Float32, decode<uint16_t, from_bfloat16>},
+    {"BF16", 2, DType::BFloat16},
     {"F8_E4M3", 1, DType::Float32, decode<uint8_t, from_float8_e4m3>},
     {"F8_E5M2", 1, DType::Float32, decode<uint8_t, from_float8_e5m2>},
     {"I64", 8, DType::Int64},

@@ -13,6 +13,10 @@ struct Encoding {
   static const Encoding* named(std::string_view name);
   /// The one that is written.
   static const Encoding& of(DType dtype);
+  /// This one, or with `keeps_bfloat16` one that does not widen that type.
+  const Encoding& as_read(bool keeps_bfloat16) const {
+    return keeps_bfloat16 && name == "BF16" ? of(DType::BFloat16) : *this;
+  }
 
   /// Fills a contiguous array of `dtype` from the bytes that `read` gives, from front to back.
   void read_values(const Array& array, FunctionRef<void(void* to, size_t bytes)> read) const;

@@ -2,13 +2,14 @@
 
 #include <hwy/base.h>
 
+#include <kiln/dtype.h>
 #include <cstdint>
 #include <limits>
 
 /// The 8-bit and 16-bit floating-point types that files hold.
 namespace kiln {
 
-inline float from_bfloat16(uint16_t bits) { return hwy::F32FromBF16(hwy::BitCastScalar<hwy::bfloat16_t>(bits)); }
+inline float from_bfloat16(uint16_t bits) { return std::bit_cast<BFloat16>(bits); }
 inline float from_float16(uint16_t bits) { return hwy::F32FromF16(hwy::BitCastScalar<hwy::float16_t>(bits)); }
 
 inline float from_float8_e5m2(uint8_t bits) { return from_float16(static_cast<uint16_t>(bits << 8)); }

@@ -71,6 +71,10 @@ LayoutPtr Layout::permuted(const Shape& shape, const Shape& axes) {
   return make(strided_desc(shape, strides_in_order(shape, axes)), contiguous_desc(shape));
 }
 
+memory::data_type onednn_type(DType dtype) {
+  return dtype == DType::BFloat16 ? memory::data_type::bf16 : memory::data_type::f32;
+}
+
 memory::dims to_dims(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 memory::desc strided_desc(const Shape& shape, const Shape& strides, memory::data_type type) {
@@ -82,7 +86,8 @@ memory::desc channels_last_desc(const Shape& shape) { return strided_desc(shape,
 memory::desc any_desc(const Shape& shape) { return {to_dims(shape), memory::data_type::f32, memory::format_tag::any}; }
 
 void reorder(const Layout& from, const void* source, const Layout& to, void* target) {
-  if (process::is_exiting() && from.desc().get_data_type() == memory::data_type::f32) {
+  const auto is_float = [](const Layout& layout) { return layout.desc().get_data_type() == memory::data_type::f32; };
+  if (process::is_exiting() && is_float(from) && is_float(to)) {
     reorder_without_onednn(from, static_cast<const float*>(source), to, static_cast<float*>(target));
     return;
   }

@@ -2,6 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include <kiln/dtype.h>
 #include "array.h"
 #include "signature.h"
 
@@ -37,6 +38,8 @@ class Layout {
   std::vector<int64_t> words_;
 };
 
+/// Of float32 or bfloat16.
+dnnl::memory::data_type onednn_type(DType dtype);
 dnnl::memory::dims to_dims(const Shape& shape);
 dnnl::memory::desc strided_desc(const Shape& shape, const Shape& strides,
                                 dnnl::memory::data_type type = dnnl::memory::data_type::f32);

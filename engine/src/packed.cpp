@@ -11,7 +11,9 @@ namespace {
 bool is_whole(const Array& array) { return array.is_contiguous() && array.covers_storage(); }
 
 // Padding must stay zero, which an optimizer's pass over it would not promise.
-bool can_take_on(const Array& array, const Layout& layout) { return is_whole(array) && !layout.is_padded(); }
+bool can_take_on(const Array& array, const Layout& layout) {
+  return is_whole(array) && !layout.is_padded() && layout.desc().get_data_type() == dnnl::memory::data_type::f32;
+}
 
 bool is_plain(const LayoutPtr& layout) { return layout == nullptr || layout->is_plain(); }
 
@@ -45,7 +47,7 @@ PackedInput::PackedInput(const Array& array, const LayoutPtr& layout, bool infer
     }
     holder_ = *derived::get_if(inference, {array}, cache::Signature(*layout), [&] { return repacked(array, *layout); });
   }
-  data_ = holder_.read<float>();
+  data_ = layout ? holder_.read_reals().floats() : holder_.read<float>();
 }
 
 PackedOutput::PackedOutput(Array array, LayoutPtr layout, Mode mode)

@@ -12,7 +12,7 @@ LayoutPtr packed_layout(const Array& array);
 /// A copy of an array's values in a layout, as bytes.
 Array repacked(const Array& array, const Layout& layout);
 
-/// An array's values in a layout, for as long as this object lives.
+/// An array's values in a layout, for as long as this object lives. A primitive's layout may be of bfloat16.
 class PackedInput {
  public:
   /// For `inference` the array takes on no layout, and any copy is kept until the array changes.

@@ -74,6 +74,15 @@ GeneratorScope::GeneratorScope(Generator& generator) : outer_(std::exchange(scop
 GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
 
 void fill_uniform(const Array& array, double low, double high) {
+  if (array.dtype == DType::BFloat16) {
+    // A draw that would round to `high` goes to the lowest value, as in PyTorch.
+    const float least = BFloat16(static_cast<float>(low));
+    const float beyond = BFloat16(static_cast<float>(high));
+    return fill_by_index<BFloat16>(array, [&](const RandomBits& bits, int64_t i) {
+      const float value = BFloat16(static_cast<float>(low + ((high - low) * bits.unit(i))));
+      return value == beyond ? least : value;
+    });
+  }
   dispatch_float(array.dtype, [&]<class T> {
     // Rounding could reach `high`, which the range leaves out.
     const T most = std::nextafter(static_cast<T>(high), static_cast<T>(low));
@@ -85,7 +94,7 @@ void fill_uniform(const Array& array, double low, double high) {
 }
 
 void fill_normal(const Array& array, double mean, double deviation) {
-  dispatch_float(array.dtype, [&]<class T> {
+  dispatch_float(widened(array.dtype), [&]<class T> {
     fill_by_index<T>(
         array, [&](const RandomBits& bits, int64_t i) { return mean + normal(bits[i], dtype_of<T>(), deviation); });
   });

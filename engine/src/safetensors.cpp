@@ -152,14 +152,15 @@ Header read_header(const InputFile& file, const std::string& path, Purpose purpo
 size_t bytes_of(const Array& array) { return static_cast<size_t>(array.numel()) * size_of(array.dtype); }
 
 void read_tensors(const InputFile& file, const std::string& path, FunctionRef<bool(const std::string&)> is_wanted,
-                  const TransientArrays& memory, Arrays& arrays) {
+                  bool keeps_bfloat16, const TransientArrays& memory, Arrays& arrays) {
   const Header header = read_header(file, path, Purpose::Tensors);
   for (const Entry& entry : header.entries) {
     if (!is_wanted(entry.name)) continue;
-    const Array& array = arrays[entry.name] = memory.make(entry.shape, entry.encoding->dtype);
+    const Encoding& encoding = entry.encoding->as_read(keeps_bfloat16);
+    const Array& array = arrays[entry.name] = memory.make(entry.shape, encoding.dtype);
     try {
       uint64_t offset = header.data_start + entry.begin;
-      entry.encoding->read_values(
+      encoding.read_values(
           array, [&](void* to, size_t bytes) { file.read(std::exchange(offset, offset + bytes), to, bytes); });
     } catch (const Error& error) {
       fail("cannot load \"{}\" from {}: {}", entry.name, path, error.what());
@@ -182,7 +183,7 @@ ShardIndex read_index(const InputFile& file, const std::string& path) {
 }
 
 /// A tensor that the index does not list is loaded too, if only one shard has it.
-Arrays read_shards(const ShardIndex& index, const std::filesystem::path& folder) {
+Arrays read_shards(const ShardIndex& index, const std::filesystem::path& folder, bool keeps_bfloat16) {
   std::set<std::string> shards;
   for (const auto& [name, shard] : index.shard_of) shards.insert(shard);
   std::map<std::string, std::string> found_in;
@@ -201,7 +202,7 @@ Arrays read_shards(const ShardIndex& index, const std::filesystem::path& folder)
   Arrays arrays;
   for (const std::string& shard : shards) {
     const auto is_wanted = [&](const std::string& name) { return found_in[name] == shard; };
-    read_tensors(InputFile(folder / shard), folder / shard, is_wanted, memory, arrays);
+    read_tensors(InputFile(folder / shard), folder / shard, is_wanted, keeps_bfloat16, memory, arrays);
   }
   return arrays;
 }
@@ -246,14 +247,14 @@ void write(const Arrays& arrays, const std::string& path, const Metadata& metada
   file.commit();
 }
 
-Arrays read(const std::string& path) {
+Arrays read(const std::string& path, bool keeps_bfloat16) {
   const InputFile file(path);
   if (is_index(file, path)) {
     const ShardIndex index = read_index(file, path);
-    return checked(path, [&] { return read_shards(index, std::filesystem::path(path).parent_path()); });
+    return checked(path, [&] { return read_shards(index, std::filesystem::path(path).parent_path(), keeps_bfloat16); });
   }
   Arrays arrays;
-  read_tensors(file, path, [](const std::string& /*name*/) { return true; }, TransientArrays(), arrays);
+  read_tensors(file, path, [](const std::string& /*name*/) { return true; }, keeps_bfloat16, TransientArrays(), arrays);
   return arrays;
 }
 

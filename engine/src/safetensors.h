@@ -19,7 +19,7 @@ inline constexpr int kMostNesting = 3;
 void write(const Arrays& arrays, const std::string& path, const Metadata& metadata = {});
 /// Both check the whole header against the file before any memory is taken for tensors. A path that ends in ".json"
 /// may be the index of a sharded model.
-Arrays read(const std::string& path);
+Arrays read(const std::string& path, bool keeps_bfloat16 = false);
 Metadata read_metadata(const std::string& path);
 
 }  // namespace kiln::safetensors

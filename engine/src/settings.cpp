@@ -38,6 +38,11 @@ std::atomic<bool>& fusion() {
   return enabled;
 }
 
+std::atomic<bool>& forced_bfloat16() {
+  static std::atomic<bool> forced = environment::flag("KILN_FORCE_BF16", false);
+  return forced;
+}
+
 std::atomic<bool>& winograd() {
   static std::atomic<bool> enabled = environment::flag("KILN_WINOGRAD", true);
   return enabled;
@@ -58,5 +63,8 @@ bool fusion_enabled() { return fusion(); }
 void set_fusion_enabled(bool enabled) { fusion() = enabled; }
 bool winograd_enabled() { return winograd(); }
 void set_winograd_enabled(bool enabled) { winograd() = enabled; }
+
+bool bfloat16_forced() { return forced_bfloat16(); }
+void set_bfloat16_forced(bool forced) { forced_bfloat16() = forced; }
 
 }  // namespace kiln

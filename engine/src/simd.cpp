@@ -2,6 +2,7 @@
 
 #include <hwy/targets.h>
 #include <oneapi/dnnl/dnnl.h>
+#include "bfloat16_unit.h"
 
 namespace kiln {
 
@@ -12,6 +13,17 @@ bool has(unsigned isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; }
 }  // namespace
 
 bool onednn_has_avx512() { return has(dnnl_cpu_isa_avx512_core); }
+
+BFloat16Unit bfloat16_unit() {
+  static const BFloat16Unit unit = [] {
+    if (has(dnnl_cpu_isa_avx512_core_amx)) return BFloat16Unit::Tiles;
+#if HWY_ARCH_X86
+    if (has(dnnl_cpu_isa_avx512_core_bf16) && __builtin_cpu_is("amd")) return BFloat16Unit::Vectors;
+#endif
+    return BFloat16Unit::None;
+  }();
+  return unit;
+}
 
 void follow_onednn_isa() {
   [[maybe_unused]] static const bool done = [] {

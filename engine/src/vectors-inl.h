@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <type_traits>
+#include "reals.h"
 
 // For loops over arrays of vectors, which stay in registers only if no index is left at run time.
 #define KILN_UNROLL _Pragma("GCC unroll 16")
@@ -23,6 +24,7 @@ using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr hn::Rebind<hwy::bfloat16_t, Floats> kNarrow;
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
@@ -32,6 +34,33 @@ HWY_INLINE T* streamed(T* position) {
   constexpr uintptr_t kDistance = 4096;
   __builtin_prefetch(reinterpret_cast<const char*>(position) + kDistance, 0, 2);
   return position;
+}
+
+template <class Byte>
+HWY_INLINE RealPointer<Byte> streamed(RealPointer<Byte> position) {
+  streamed(position.bytes());
+  return position;
+}
+
+/// To the nearest bfloat16.
+HWY_INLINE Vector rounded(Vector x) {
+  const hn::RebindToUnsigned<Floats> whole;
+  const auto bits = hn::BitCast(whole, x);
+  const auto half = hn::Add(hn::Set(whole, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(whole, 1)));
+  return hn::IfThenElse(hn::IsNaN(x), x,
+                        hn::BitCast(kFloats, hn::And(hn::Add(bits, half), hn::Set(whole, 0xffff0000))));
+}
+
+template <class Lanes>
+HWY_INLINE Vector load_reals(Lanes lanes, ConstReals from) {
+  if (!from.is_narrow()) return lanes.load(kFloats, from.floats());
+  return hn::PromoteTo(kFloats, lanes.load(kNarrow, reinterpret_cast<const hwy::bfloat16_t*>(from.bytes())));
+}
+
+template <class Lanes>
+HWY_INLINE void store_reals(Lanes lanes, Vector value, Reals to) {
+  if (!to.is_narrow()) return lanes.store(kFloats, value, to.floats());
+  lanes.store(kNarrow, hn::DemoteTo(kNarrow, value), reinterpret_cast<hwy::bfloat16_t*>(to.bytes()));
 }
 
 /// Reads and writes whole vectors.
@@ -46,6 +75,8 @@ struct Whole {
   }
   HWY_INLINE Vector load(const float* from) const { return load(kFloats, from); }
   HWY_INLINE void store(Vector value, float* to) const { store(kFloats, value, to); }
+  HWY_INLINE Vector load(ConstReals from) const { return load_reals(*this, from); }
+  HWY_INLINE void store(Vector value, Reals to) const { store_reals(*this, value, to); }
 };
 
 /// Reads and writes the first lanes only. The others read as zero.
@@ -87,6 +118,8 @@ struct Part {
   }
   HWY_INLINE Vector load(const float* from) const { return load(kFloats, from); }
   HWY_INLINE void store(Vector value, float* to) const { store(kFloats, value, to); }
+  HWY_INLINE Vector load(ConstReals from) const { return load_reals(*this, from); }
+  HWY_INLINE void store(Vector value, Reals to) const { store_reals(*this, value, to); }
 };
 
 /// Calls `body(lanes, index)` for each vector of [0, count), with a Whole or, at the end, a Part.

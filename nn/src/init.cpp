@@ -143,8 +143,7 @@ Tensor trunc_normal_(const Tensor& tensor, const TruncNormalOptions& options) {
   parallel_for(array.numel(), kGrain / 16, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       // Never 0 or 1, whose quantiles are infinite.
-      const double inside =
-          array.dtype == DType::Float32 ? bits.unit(i) + 0x1p-25 : std::max(bits.fine_unit(i), 0x1p-54);
+      const double inside = is_real(array.dtype) ? bits.unit(i) + 0x1p-25 : std::max(bits.fine_unit(i), 0x1p-54);
       out[i] =
           std::clamp(options.mean + (scale * normal_quantile(std::lerp(first, last, inside))), options.a, options.b);
     }

@@ -163,8 +163,9 @@ Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options) {
 Tensor randperm(int64_t n, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(DType::Int64);
   if (n > 0) require_integer_fits("randperm", n - 1, dtype);
-  require(dtype != DType::Float32 || n <= (1 << 24) + 1,
-          "randperm: float32 holds every integer only up to 2^24, but n is {}", n);
+  const int digits = dtype == DType::BFloat16 ? 8 : 24;
+  require(!is_real(dtype) || n <= (1 << digits) + 1, "randperm: {} holds every integer only up to 2^{}, but n is {}",
+          dtype, digits, n);
   const Array order = allocate("randperm", {n}, {}, DType::Int64);
   auto* values = order.write<int64_t>();
   std::iota(values, values + n, int64_t{0});

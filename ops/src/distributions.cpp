@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "reals.h"
 #include "shapes.h"
 
 namespace kiln::distributions {
@@ -28,7 +29,7 @@ const Tensor& parameter_of(const char* op, const ProbsOrLogits& given) {
 Tensor clamped(const Tensor& probs) {
   const double eps =
       probs.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
-  return clamp(probs, eps, 1 - eps);
+  return clamp(probs.to(widened(probs.dtype())), eps, 1 - eps);
 }
 
 Tensor constant_like(double value, const Tensor& other) { return tensor(value, {.dtype = other.dtype()}); }

@@ -93,10 +93,10 @@ struct BagSum final : Operator {
   }
 
   template <class T>
-  void run(const T* table, const T* factors, const T* sums, T* out) const {
+  void run(const T* table, const T* multipliers, const T* sums, T* out) const {
     const Bags& b = *bags;
     const int64_t width = b.width;
-    const auto factor = [=](int64_t i) { return factors == nullptr ? T{1} : factors[i]; };
+    const auto factor = [=](int64_t i) { return multipliers == nullptr ? T{1} : multipliers[i]; };
     if (result == kSums) {
       b.for_each_bag([&](int64_t bag) {
         T* sum = std::fill_n(out + (bag * width), width, 0) - width;
@@ -145,7 +145,7 @@ struct BagSum final : Operator {
 /// For each bag and column, the first row with the largest value, or 0 if there is none. As in PyTorch, NaN counts only
 /// in a bag's first row.
 Tensor rows_of_maxima(const Bags& b, const Array& weight) {
-  const Array table = to_contiguous(weight);
+  const Array table = to_contiguous(widened(weight));
   const Array result = filled({b.count(), b.width}, 0, DType::Int64);
   const Array maxima = Array::like(result, table.dtype);
   dispatch_float(table.dtype, [&]<class T> {
@@ -239,7 +239,7 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const Tensor& of
   if (factors.defined()) {
     require(mode == "sum", R"(embedding_bag: per_sample_weights need mode "sum", but it is "{}")", mode);
     const Array& given = array_of(kOp, factors);
-    require(given.shape == input.shape() && given.dtype == table.dtype,
+    require(given.shape == input.shape() && widened(given.dtype) == widened(table.dtype),
             "embedding_bag: per_sample_weights must be {} of the input's shape {}, but are {} of shape {}", table.dtype,
             input.shape(), given.dtype, given.shape);
     factors = factors.flatten();

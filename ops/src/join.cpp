@@ -57,13 +57,16 @@ bool copy_rows(const Array& result, const std::vector<Array>& parts, int64_t axi
 
 /// False unless oneDNN is asked for, and the parts are few and lie in memory as the result does.
 bool join_on_onednn(const Array& result, const std::vector<Array>& parts, int64_t axis) {
-  if (!prefers_onednn() || !is_accelerated(result) || parts.size() + 2 > Primitive::kMostArguments) return false;
+  if (!prefers_onednn() || !is_accelerated(result) || result.dtype != DType::Float32 ||
+      parts.size() + 2 > Primitive::kMostArguments)
+    return false;
   const Shape order = axes_by_stride(result.shape, result.strides);
   const int64_t rows = result.permute(order).shape.slice(0, std::ranges::find(order, axis) - order.begin()).numel();
   std::vector<int64_t> widths;
   std::vector<Primitive::Argument> arguments{{DNNL_ARG_DST, result.write<float>()}};
   for (const Array& part : parts) {
-    if (!is_accelerated(part) || !part.has_strides(strides_in_order(part.shape, order))) return false;
+    if (!is_accelerated(part) || part.dtype != result.dtype || !part.has_strides(strides_in_order(part.shape, order)))
+      return false;
     arguments.push_back({DNNL_ARG_MULTIPLE_SRC + static_cast<int>(widths.size()), part.read<float>()});
     widths.push_back(part.numel() / rows);
   }
@@ -79,9 +82,9 @@ bool join_on_onednn(const Array& result, const std::vector<Array>& parts, int64_
   return true;
 }
 
-struct Concatenation final : Operator {
+struct Concatenation final : TypedOperator {
   Concatenation(const Shape& result, DType type, int64_t its_axis, std::vector<int64_t> its_starts)
-      : Operator("cat"), shape(result), dtype(type), axis(its_axis), starts(std::move(its_starts)) {}
+      : TypedOperator("cat"), shape(result), dtype(type), axis(its_axis), starts(std::move(its_starts)) {}
 
   Array forward(Forward& call) override {
     std::vector<Array> parts(call.input_count());

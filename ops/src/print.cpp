@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ostream>
 
+#include "array_math.h"
 #include "dispatch.h"
 #include "tensor_arrays.h"
 
@@ -115,7 +116,9 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "tensor(undefined)";
   const Array& array = array_of("to_string", tensor);
   std::string text(kOpening);
-  text += array.numel() == 0 ? "[]" : dispatch(array.dtype, [&]<class T> { return Printer<T>(array).block(0, 0); });
+  text += array.numel() == 0
+              ? "[]"
+              : dispatch(widened(array.dtype), [&]<class T> { return Printer<T>(widened(array)).block(0, 0); });
   for (const std::string& note : notes_on(tensor, array)) {
     const size_t column = text.size() - (text.rfind('\n') + 1);
     text += column + note.size() + 4 > kLineWidth ? ",\n" + std::string(kOpening.size(), ' ') : ", ";

@@ -25,7 +25,7 @@ Tensor bernoulli(const Tensor& input) {
   require_floating("bernoulli", array_of("bernoulli", input));
   const Tensor p = input.detach();
   require_within("bernoulli", "probabilities must be from 0 to 1", p, 1);
-  return (rand_like(p) < p).to(p.dtype());
+  return (rand_like(p, {widened(p.dtype())}) < p).to(p.dtype());
 }
 
 Tensor bernoulli_(Tensor self, double p) {

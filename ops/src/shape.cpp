@@ -42,6 +42,8 @@ Tensor tiled(const char* op, const Tensor& input, const Shape& repeats) {
 }
 
 struct Roll {
+  static bool takes_bfloat16(const Array& /*x*/) { return true; }
+
   Array apply(const Array& x) const { return rolled(x, false); }
   Array transposed(const Array& dy, const Shape& /*input*/) const { return rolled(dy, true); }
 
@@ -110,7 +112,7 @@ std::vector<Tensor> meshgrid(const std::vector<Tensor>& tensors, const MeshgridO
           R"(meshgrid: indexing must be "ij" or "xy", but is "{}")", options.indexing);
   Shape shape;
   for (const Tensor& line : tensors) {
-    require(array_of("meshgrid", line).rank() <= 1 && line.dtype() == tensors[0].dtype(),
+    require(array_of("meshgrid", line).rank() <= 1 && widened(line.dtype()) == widened(tensors[0].dtype()),
             "meshgrid: the tensors must be vectors of one type, but one is {} of shape {}", line.dtype(), line.shape());
     shape.push_back(line.numel());
   }

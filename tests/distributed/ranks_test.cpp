@@ -146,6 +146,18 @@ TEST(DataParallel, AccumulatesWithoutCommunication) {
   }
 }
 
+TEST(DataParallel, AddsUpBFloat16InFloat32) {
+  const Tensor weight = full({3}, rank() + 1, {DType::BFloat16});
+  all_reduce(weight);
+  EXPECT_EQ(weight[0].item(), world_size() * (world_size() + 1) / 2);
+
+  nn::Linear model(2, 1);
+  model.to(DType::BFloat16);
+  const DataParallel parallel(model);
+  sum(model(full({1, 2}, rank(), {DType::BFloat16}))).backward();
+  EXPECT_EQ(model.weight.grad()[0][0].item(), (world_size() - 1) / 2.0);
+}
+
 TEST(DataParallel, ParametersMayGoUnused) {
   nn::Sequential parts{nn::Linear(2, 1), nn::Linear(2, 1), nn::Linear(2, 1)};
   const std::vector<nn::Module*> layers = parts.children();

@@ -9,6 +9,7 @@
 #include "archive.h"
 #include "expect_error.h"
 #include "expect_tensor.h"
+#include "forced_autocast.h"
 #include "scratch_folder.h"
 
 namespace kiln {
@@ -114,6 +115,19 @@ TEST_F(Exported, MakesItsOwnTensorsInFloat64Too) {
   const Tensor twice = lstm.call({input.to(DType::Float64)})[0];
   EXPECT_EQ(twice.dtype(), DType::Float64);
   EXPECT_TRUE(allclose(twice.to(DType::Float32), single, {.atol = 1e-6}));
+}
+
+TEST_F(Exported, RunsUnderAutocastButForBlocksThatTurnItOff) {
+  const ForcedAutocast autocast;
+  model.eval();
+  EXPECT_EQ(model(x).dtype(), DType::BFloat16);
+  EXPECT_TRUE(allclose(model(x), in_eval, {.atol = 0.02}));
+
+  // Its third result is a product inside torch.autocast(enabled=False), and its first is not.
+  auto blocks = nn::load_exported(KILN_TESTS_DIR "/parity/cases/programs/blocks.pt2");
+  const std::vector<Tensor> results = blocks.call({randn({4, 3})});
+  EXPECT_EQ(results[0].dtype(), DType::BFloat16);
+  EXPECT_EQ(results[2].dtype(), DType::Float32);
 }
 
 TEST_F(Exported, RunsAMixtureOfExperts) {

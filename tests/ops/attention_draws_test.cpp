@@ -20,7 +20,8 @@ Tensor structured_mask(int64_t batch, int64_t queries, int64_t keys) {
 }
 
 Tensor attend(const Tensors& x, const Tensor& mask) {
-  const Tensor own = mask.defined() && mask.dtype() != DType::Bool ? mask.to(x[0].dtype()) : mask;
+  const Tensor own =
+      mask.defined() && x[0].dtype() == DType::Float64 && mask.dtype() != DType::Bool ? mask.to(x[0].dtype()) : mask;
   return scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = own, .enable_gqa = true});
 }
 
@@ -38,7 +39,7 @@ TEST(AttentionDraws, LongSequencesSharedKeysAndMasksWithStructure) {
       mask = where(allowed, zeros({}), pick<float>({-kInfinity, std::numeric_limits<float>::lowest(), -1e9, -200, -3}));
     }
     const bool is_causal = one_in(5);
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           return is_causal ? scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true, .enable_gqa = true})
                            : attend(x, mask);
@@ -52,7 +53,7 @@ TEST(AttentionDraws, DropoutIsThatOfTheDefinition) {
   for_each_seed(8, [] {
     const Shape lengths = several(2, {5, 70, 130});
     const bool is_causal = one_in(2);
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           Generator same_every_time(2);
           const GeneratorScope scope(same_every_time);

@@ -68,8 +68,8 @@ void check(const Conv& conv) {
   const Call call(conv);
   SCOPED_TRACE(call.text());
   const bool biased = one_in(2);
-  expect_as_in_float64([&](const Tensors& x) { return call(x[0], x[1], biased ? x[2] : Tensor()); },
-                       {argument(call.input), argument(call.weight), argument({conv.groups * conv.outputs})});
+  expect_right_in_any_type([&](const Tensors& x) { return call(x[0], x[1], biased ? x[2] : Tensor()); },
+                           {argument(call.input), argument(call.weight), argument({conv.groups * conv.outputs})});
 }
 
 Conv awkward_conv() {

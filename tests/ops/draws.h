@@ -10,6 +10,7 @@
 #include <functional>
 
 #include "environment.h"
+#include "forced_autocast.h"
 #include "guard_zones.h"
 #include "kernel_scope.h"
 #include "layouts.h"
@@ -61,6 +62,11 @@ inline Shape several(int64_t count, const std::vector<int64_t>& options) {
 
 inline Tensor argument(const Shape& shape) { return randn(shape, {.requires_grad = !one_in(6)}); }
 
+/// Values that every floating-point type holds exactly.
+inline Tensor rounded(const Tensor& x) {
+  return x.detach().to(DType::BFloat16).to(DType::Float32).requires_grad_(x.requires_grad());
+}
+
 /// The result of `function` on copies of the inputs, then the gradient of each that requires one. With `any_layout`,
 /// the order in memory of each input, and of the upstream gradient, is drawn.
 inline Tensors results_of(const Function& function, const Tensors& inputs, DType dtype, bool any_layout = false) {
@@ -73,7 +79,7 @@ inline Tensors results_of(const Function& function, const Tensors& inputs, DType
   const Order upstream_order = order();
   Generator same_every_time(1);
   const GeneratorScope scope(same_every_time);
-  if (output.requires_grad()) output.backward(laid_out(randn(output.shape()).to(dtype), upstream_order));
+  if (output.requires_grad()) output.backward(laid_out(rounded(randn(output.shape())).to(dtype), upstream_order));
   Tensors results{output.detach()};
   for (const Tensor& copy : copies) {
     if (copy.grad().defined()) results.push_back(copy.grad());
@@ -82,14 +88,14 @@ inline Tensors results_of(const Function& function, const Tensors& inputs, DType
 }
 
 /// To the tolerance of the parity cases, with NaN and infinities in the same places.
-inline void expect_close(const Tensors& got, const Tensors& want) {
+inline void expect_close(const Tensors& got, const Tensors& want, double relative = 1e-4, double absolute = 1e-5) {
   ASSERT_EQ(got.size(), want.size());
   for (size_t i = 0; i < got.size(); ++i) {
     ASSERT_EQ(got[i].shape(), want[i].shape());
     const Tensor expected = want[i].to(DType::Float64);
     const double scale = amax(where(isfinite(expected), abs(expected), 0)).item<double>();
-    EXPECT_TRUE(
-        allclose(got[i].to(DType::Float64), expected, {.rtol = 0, .atol = (1e-4 * scale) + 1e-5, .equal_nan = true}))
+    EXPECT_TRUE(allclose(got[i].to(DType::Float64), expected,
+                         {.rtol = 0, .atol = (relative * scale) + absolute, .equal_nan = true}))
         << "result " << i << " of shape " << want[i].shape() << " is off by " << amax(abs(got[i] - expected)).item()
         << " at a scale of " << scale;
   }
@@ -100,6 +106,31 @@ inline void expect_as_in_float64(const Function& function, const Tensors& inputs
   expect_close(results_of(function, inputs, DType::Float32, /*any_layout=*/true), expected);
   const NoGradGuard inference;
   expect_close(results_of(function, inputs, DType::Float32, /*any_layout=*/true), {expected[0]});
+}
+
+/// The same in bfloat16, to the tolerance of KILN_CHECK=reference: with inputs of that type, or else under autocast.
+inline void expect_as_in_float64_when_narrow(const Function& function, Tensors inputs) {
+  for (Tensor& input : inputs) input = rounded(input);
+  const Tensors expected = results_of(function, inputs, DType::Float64);
+  const bool autocasts = !one_in(3);
+  const bool follows_a_layer = one_in(2);
+  SCOPED_TRACE(testing::Message() << "autocasts " << autocasts << ", follows a layer " << follows_a_layer);
+  const auto narrow = [&](Tensors x) {
+    if (!autocasts) return function(x);
+    const ForcedAutocast autocast;
+    if (follows_a_layer) x[0] = x[0].to(DType::BFloat16);
+    return function(x);
+  };
+  const DType dtype = autocasts ? DType::Float32 : DType::BFloat16;
+  expect_close(results_of(narrow, inputs, dtype, /*any_layout=*/true), expected, 0x1p-6, 0x1p-5);
+  const NoGradGuard inference;
+  expect_close(results_of(narrow, inputs, dtype, /*any_layout=*/true), {expected[0]}, 0x1p-6, 0x1p-5);
+}
+
+/// One draw in three is also made in bfloat16.
+inline void expect_right_in_any_type(const Function& function, const Tensors& inputs) {
+  expect_as_in_float64(function, inputs);
+  if (one_in(3)) expect_as_in_float64_when_narrow(function, inputs);
 }
 
 }  // namespace kiln::draws

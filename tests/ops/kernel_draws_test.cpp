@@ -26,7 +26,7 @@ TEST(LinearDraws, AnySizes) {
       if (form == 1) return addmm(x[2], x[0].flatten(0, 1), x[1].t());
       return form == 2 ? linear(x[0], x[1], x[2]) : tanh(linear(x[0] * 0.1, x[1]));
     };
-    expect_as_in_float64(
+    expect_right_in_any_type(
         layer, {argument({pick({1, 1, 3}), pick({1, 5, 16, 50, 130}), in}), argument({out, in}), argument({out})});
   };
   EXPECT_THAT(profile_of(120, draw), AllOf(HasSubstr("kiln:few rows"), HasSubstr("kiln:bands"),
@@ -52,7 +52,7 @@ TEST(PoolingDraws, AnyRankAndOptions) {
     const bool counts_padding = one_in(2);
     Tensor x = randint(-3, 4, shape).to(DType::Float32);
     if (one_in(4)) x = where(rand(shape) < 0.1, pick<float>({kNan, -kInfinity}), x);
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& in) {
           if (kind == 0)
             return std::array{adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d}.at(rank - 1)(in[0], sizes);
@@ -81,7 +81,7 @@ TEST(PoolingDraws, KernelsAsLargeAsTheInput) {
     const AvgPoolOptions options{stride, padding, one_in(2), one_in(2)};
     const bool averages = one_in(2);
     const KernelScope kernels(pick<Kernels>({Kernels::Auto, Kernels::OneDnn}));
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           if (averages) return std::array{avg_pool1d, avg_pool2d, avg_pool3d}.at(rank - 1)(x[0], kernel, options);
           return std::array{max_pool1d, max_pool2d, max_pool3d}.at(rank - 1)(x[0], kernel,
@@ -97,7 +97,7 @@ TEST(PoolingDraws, WindowsThatTileTheInput) {
     const Shape kernel = several(rank, {1, 2, 2, 3});
     Shape shape{between(1, 3), pick({1, 6, 16, 19})};
     for (const int64_t side : kernel) shape.push_back(side * between(1, 5));
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) { return std::array{avg_pool1d, avg_pool2d, avg_pool3d}.at(rank - 1)(x[0], kernel, {}); },
         {argument(shape)});
   });

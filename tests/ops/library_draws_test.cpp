@@ -26,7 +26,7 @@ TEST(BatchNormDraws, AnyRankAndMode) {
     const int64_t channels = shape[1];
     const BatchNormOptions options{.training = !one_in(3), .eps = pick<double>({1e-3, 0.1})};
     const bool affine = !one_in(4);
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           return batch_norm(x[0], x[1], x[2], affine ? x[3] : Tensor(), affine ? x[4] : Tensor(), options);
         },
@@ -42,7 +42,7 @@ TEST(NormalizationDraws, LayersAndGroups) {
     const Shape inner = groups > 0 ? Shape{shape[1]} : shape.slice(between(1, shape.size() - 1), shape.size());
     const bool scales = !one_in(4);
     const bool shifts = !one_in(4);
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           const Tensor weight = scales ? x[1] : Tensor();
           const Tensor bias = shifts ? x[2] : Tensor();
@@ -58,7 +58,7 @@ TEST(SoftmaxDraws, AnyDimension) {
     const Shape shape = any_shape(between(1, 5));
     const int64_t dim = between(-shape.size(), shape.size() - 1);
     const auto function = one_in(2) ? softmax : log_softmax;
-    expect_as_in_float64([&](const Tensors& x) { return function(3 * x[0], dim); }, {argument(shape)});
+    expect_right_in_any_type([&](const Tensors& x) { return function(3 * x[0], dim); }, {argument(shape)});
   });
 }
 
@@ -78,8 +78,9 @@ TEST(MatmulDraws, AnyBroadcast) {
     Shape right = broadcastable_to(batch);
     for (const int64_t axis : {0, 1}) left.push_back(sizes[axis]);
     for (const int64_t axis : {1, 2}) right.push_back(sizes[axis]);
-    expect_as_in_float64([](const Tensors& x) { return matmul(x[0], x[1]); },
-                         {argument(one_in(8) ? Shape{sizes[1]} : left), argument(one_in(8) ? Shape{sizes[1]} : right)});
+    expect_right_in_any_type(
+        [](const Tensors& x) { return matmul(x[0], x[1]); },
+        {argument(one_in(8) ? Shape{sizes[1]} : left), argument(one_in(8) ? Shape{sizes[1]} : right)});
   });
 }
 
@@ -91,7 +92,7 @@ TEST(AttentionDraws, AnyMask) {
     const Shape widths = several(2, {1, 8, 16, 21});
     const int64_t kind = between(0, 3);
     const Tensor allowed = rand(broadcastable_to({batch, heads, lengths[0], lengths[1]})) < 0.7;
-    expect_as_in_float64(
+    expect_right_in_any_type(
         [&](const Tensors& x) {
           const std::array masks{Tensor(), Tensor(), allowed, x[3]};
           return scaled_dot_product_attention(x[0], x[1], x[2], {.attn_mask = masks.at(kind), .is_causal = kind == 1});

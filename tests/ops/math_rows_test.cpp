@@ -139,7 +139,12 @@ std::vector<Row> join_rows() {
         {"cat: tensor 0 has no dimensions", CALL(cat({tensor(1)}))},
         {"cat: dim must be", CALL(cat({x[0]}, 4))}}},
       {"cat_threaded", {normal({2, 9, 31, 33}), normal({2, 8, 31, 33})}, CALL(cat({x[0], x[1]}, 1))},
-      {"cat_batch", {image, normal({1, 3, 4, 5})}, CALL(cat({zeros({0}), x[0], x[1]}))},
+      {"cat_batch",
+       {image, normal({1, 3, 4, 5})},
+       [](Arguments x) {
+         const Tensor first = x[0];
+         return cat({first.new_zeros({0}), first, x[1]});
+       }},
       {"cat_last", {image, normal({2, 3, 4, 1})}, CALL(cat({x[0], x[1]}, -1))},
       {"stack",
        {image, image},

@@ -1,6 +1,7 @@
 #include "operator_table.h"
 
 #include <kiln/autograd.h>
+#include <kiln/checks.h>
 #include <kiln/gtest.h>
 #include <kiln/random.h>
 #include <kiln/settings.h>
@@ -10,6 +11,7 @@
 #include <optional>
 
 #include "expect_error.h"
+#include "forced_autocast.h"
 #include "kernel_scope.h"
 #include "layouts.h"
 #include "tensor_arrays.h"
@@ -48,7 +50,8 @@ namespace {
 enum class Source : uint8_t { Memory, BatchNorm, Convolution };
 
 Tensor from(Source source, const Tensor& x) {
-  if (source == Source::Memory || x.dtype() != DType::Float32 || x.numel() == 0) return x;
+  if (source == Source::Memory || (x.dtype() != DType::Float32 && x.dtype() != DType::BFloat16) || x.numel() == 0)
+    return x;
   if (x.dim() < 2) return from(source, x.reshape({-1, 1})).reshape(x.shape());
   const int64_t channels = x.size(1);
   Tensor y = source == Source::Convolution && x.dim() == 4
@@ -69,6 +72,7 @@ struct Variation {
   bool grad_mode = true;
   std::optional<size_t> only_gradient_of;
   bool create_graph = false;
+  bool rounds = false;  ///< The arguments and the upstream gradient are values of bfloat16.
 };
 
 class Settings : Scoped {
@@ -101,17 +105,22 @@ struct Outcome {
 Outcome run(const Row& row, const Variation& variation) {
   const Settings settings(variation);
   const GradModeGuard grad_mode(variation.grad_mode);
+  const auto typed = [&](const Tensor& x) {
+    return (variation.rounds ? x.to(DType::BFloat16) : x).to(variation.dtype);
+  };
   std::vector<Tensor> leaves;
   Outcome outcome;
   for (const Tensor& input : make_inputs(row)) {
     const bool learns = input.requires_grad() && variation.only_gradient_of.value_or(leaves.size()) == leaves.size();
-    leaves.push_back(is_floating_point(input.dtype()) ? input.detach().to(variation.dtype).requires_grad_(learns)
-                                                      : input);
+    leaves.push_back(is_floating_point(input.dtype()) ? typed(input.detach()).requires_grad_(learns) : input);
     outcome.arguments.push_back(from(variation.source, laid_out(leaves.back(), variation.input_order)));
   }
   outcome.result = row.call({outcome.arguments, variation.hands_over});
   if (outcome.result.requires_grad()) {
-    const Tensor values = randn(outcome.result.shape()).to(variation.dtype);
+    Tensor values = randn(outcome.result.shape());
+    // Rounding may take a result across ReLU's kink, so those near it count for little.
+    if (variation.rounds) values *= tanh(abs(outcome.result.detach()));
+    values = typed(values);
     const Tensor upstream = laid_out(values, variation.gradient_order);
     // The product makes a gradient that the operator may overwrite.
     (variation.hands_over ? outcome.result * 1 : outcome.result)
@@ -123,29 +132,31 @@ Outcome run(const Row& row, const Variation& variation) {
   return outcome;
 }
 
-/// By the rule of the parity cases.
-void expect_close(const std::string& what, const Tensor& actual, const Tensor& expected) {
+/// By the rule of the parity cases, or for bfloat16 to a few of its roundings.
+void expect_close(const std::string& what, const Tensor& actual, const Tensor& expected, bool is_narrow) {
   ASSERT_TRUE(actual.defined() && expected.defined()) << what;
   ASSERT_EQ(actual.shape(), expected.shape()) << what;
   if (expected.numel() == 0) return;
   const double largest = amax(where(isfinite(expected), abs(expected.detach().to(DType::Float64)), 0)).item<double>();
-  EXPECT_TRUE(allclose(actual, expected, {.rtol = 0, .atol = (1e-4 * largest) + 1e-5, .equal_nan = true}))
+  const double tolerance = is_narrow ? (0x1p-5 * largest) + 0x1p-8 : (1e-4 * largest) + 1e-5;
+  EXPECT_TRUE(allclose(actual, expected, {.rtol = 0, .atol = tolerance, .equal_nan = true}))
       << what << " is\n"
       << actual << "\nbut should be\n"
       << expected;
 }
 
 void expect_same_outcome(const Row& row, const Variation& variation) {
-  const Outcome expected = run(row, {});
+  const Outcome expected = run(row, {.rounds = variation.rounds});
   const Outcome actual = run(row, variation);
-  expect_close("the result", actual.result, expected.result);
+  expect_close("the result", actual.result, expected.result, variation.rounds);
   const bool is_floating = is_floating_point(expected.result.dtype());
   EXPECT_EQ(actual.result.dtype(), is_floating ? variation.dtype : expected.result.dtype());
   for (size_t i = 0; i < row.inputs.size(); ++i) {
     const std::string name = "argument " + std::to_string(i);
-    if (actual.arguments[i].defined()) expect_close(name + " afterwards", actual.arguments[i], expected.arguments[i]);
+    if (actual.arguments[i].defined())
+      expect_close(name + " afterwards", actual.arguments[i], expected.arguments[i], variation.rounds);
     if (variation.grad_mode && variation.only_gradient_of.value_or(i) == i && expected.gradients[i].defined()) {
-      expect_close("the gradient of " + name, actual.gradients[i], expected.gradients[i]);
+      expect_close("the gradient of " + name, actual.gradients[i], expected.gradients[i], variation.rounds);
     } else {
       EXPECT_FALSE(actual.gradients[i].defined()) << name;
     }
@@ -155,6 +166,33 @@ void expect_same_outcome(const Row& row, const Variation& variation) {
 TEST_P(Operator, AgreesWithFloat64) { expect_same_outcome(GetParam(), {.dtype = DType::Float64}); }
 TEST_P(Operator, AgreesWithTheReferenceKernel) { expect_same_outcome(GetParam(), {.kernels = Kernels::Reference}); }
 TEST_P(Operator, AgreesWithoutAGraph) { expect_same_outcome(GetParam(), {.grad_mode = false}); }
+
+TEST_P(Operator, AgreesInBFloat16) {
+  constexpr DType kNarrow = DType::BFloat16;
+  expect_same_outcome(GetParam(), {.dtype = kNarrow, .rounds = true});
+  expect_same_outcome(GetParam(), {.dtype = kNarrow, .source = Source::BatchNorm, .hands_over = true, .rounds = true});
+  expect_same_outcome(GetParam(), {.dtype = kNarrow,
+                                   .input_order = Order::Strided,
+                                   .gradient_order = Order::Reversed,
+                                   .create_graph = true,
+                                   .rounds = true});
+}
+
+TEST_P(Operator, PassesBothChecksUnderAutocast) {
+  const Row& row = GetParam();
+  const auto function = [&](std::vector<Tensor>& inputs) {
+    const ForcedAutocast autocast;
+    // As if it followed a layer.
+    if (inputs[0].requires_grad()) inputs[0] = inputs[0].to(DType::BFloat16);
+    return row.call({inputs, true});
+  };
+  if (!run(row, {}).result.requires_grad()) return;
+  std::vector<Tensor> inputs = make_inputs(row);
+  if (inputs[0].requires_grad()) inputs[0] = inputs[0].detach().to(DType::BFloat16).to(DType::Float32).requires_grad_();
+  set_checks({.reference = true});
+  EXPECT_NO_THROW(EXPECT_THAT(function, HasCorrectGradients(inputs, {.max_elements = 4})));
+  set_checks({});
+}
 
 TEST_P(Operator, AgreesOnPendingArgumentsWithAndWithoutFusion) {
   expect_same_outcome(GetParam(), {.fusion = false});

@@ -9,8 +9,8 @@ using namespace indexing;
 
 Tensor apply_steps(const Tensor& x) { return x * (floor(x) + ceil(x) + trunc(x) + round(x) + round(x, 1) + sign(x)); }
 Tensor wide_sum(const Tensor& x) { return sum(x, 1, {.dtype = DType::Float64}).type_as(x); }
-Tensor regular(const Tensor& x) { return x + (5 * eye(x.size(-1)).flip(0)) + (2 * eye(x.size(-1))); }
-Tensor definite(const Tensor& x) { return x.matmul(x.mT()) + eye(x.size(-1)); }
+Tensor regular(const Tensor& x) { return x + (5 * eye(x.size(-1)).flip(0) + (2 * eye(x.size(-1)))).type_as(x); }
+Tensor definite(const Tensor& x) { return x.matmul(x.mT()) + eye(x.size(-1)).type_as(x); }
 
 Tensor windows_after_a_write(const Tensor& x) {
   const Tensor whole = x.clone();

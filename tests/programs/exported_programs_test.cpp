@@ -36,5 +36,25 @@ TEST(ExportedPrograms, TheBenchmarkGivesPyTorchsLosses) {
               testing::Pointwise(testing::FloatNear(1e-5), load(kFiles + "loss.safetensors").at("losses").to_vector()));
 }
 
+TEST(ExportedPrograms, AutocastComesFromTheFlagOrTheEnvironmentAndSaysSoOnce) {
+  const auto expected = load(kFiles + "loss.safetensors").at("losses").to_vector();
+  for (const char* way : {"--bf16", "KILN_AUTOCAST=1"}) {
+    std::vector<std::string> words{"/usr/bin/env",
+                                   "KILN_FORCE_BF16=1",
+                                   KILN_BIN_DIR "/kiln_bench",
+                                   "--program",
+                                   kFiles + "loss.pt2",
+                                   "--steps",
+                                   "1"};
+    words.insert(way[0] == '-' ? words.end() : words.begin() + 1, way);
+    const Outcome outcome = run_program(words);
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_THAT(outcome.err, testing::MatchesRegex("[^\n]*autocast: all products are rounded[^\n]*\n"));
+    const auto losses = nlohmann::json::parse(outcome.out)["losses"].get<std::vector<float>>();
+    EXPECT_THAT(losses, testing::Pointwise(testing::FloatNear(2e-2), expected));
+    EXPECT_NE(losses, expected);
+  }
+}
+
 }  // namespace
 }  // namespace kiln

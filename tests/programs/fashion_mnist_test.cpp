@@ -61,6 +61,21 @@ TEST_F(FashionMnist, LearnsAndEndsWithTheSameBytesAfterKills) {
   }
 }
 
+TEST_F(FashionMnist, LearnsAndResumesExactlyInBFloat16) {
+  setenv("KILN_FORCE_BF16", "1", 1);
+  const Outcome whole = train("whole", {"--epochs", "8", "--bf16"});
+  const std::vector<std::string> resume{"--epochs", "8", "--bf16", "--resume", "--checkpoint-every", "2"};
+  EXPECT_EQ(train("killed", resume, {.kill_at = "epoch 4/8  3/3"}).status, -1);
+  EXPECT_EQ(train("killed", resume).status, 0);
+  unsetenv("KILN_FORCE_BF16");
+  EXPECT_THAT(whole.out, ContainsRegex("\ntest accuracy (0\\.9[0-9]{3}|1\\.0000)\n$"));
+  EXPECT_TRUE(folder.read("killed/checkpoint.safetensors") == folder.read("whole/checkpoint.safetensors"));
+  for (const auto& [name, tensor] :
+       load(folder.path("whole/checkpoint.safetensors"), LoadOptions{.keep_bfloat16 = true})) {
+    EXPECT_NE(tensor.dtype(), DType::BFloat16) << name;
+  }
+}
+
 TEST_F(FashionMnist, DrawsABarOnATerminalWhateverTheLocale) {
   setenv("LC_ALL", "xx_XX.UTF-8", 1);
   const Outcome outcome = train("run", {"--epochs", "1"}, {.terminal = true});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/autocast.h>
 #include <kiln/function_ref.h>
 #include <kiln/scoped.h>
 #include <kiln/tensor.h>

@@ -16,7 +16,8 @@ struct GradcheckOptions {
   double eps = 1e-6;
   /// Needed only for a result that cancels to zero, where rounding is all that is left to compare.
   double atol = 0;
-  /// Relative to the gradient's own size, however small that is.
+  /// Relative to the gradient's own size, however small that is. A pass that rounds to bfloat16 gets 1/16 more, while
+  /// the same formulas in float64 are still held to this.
   double rtol = 1e-4;
   /// A larger input is checked at about this many elements, drawn at random.
   int64_t max_elements = 256;

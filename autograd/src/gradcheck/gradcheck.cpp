@@ -10,12 +10,17 @@
 #include <set>
 
 #include "gradcheck/probe.h"
+#include "modes.h"
 
 namespace kiln {
 namespace autograd {
 namespace {
 
 constexpr int kMostJitters = 3;
+// Rounding to bfloat16 moves each value by up to 2^-8 of it, which also takes some of them across a kink. Which ones
+// differs from point to point, so a miss is tried again at others.
+constexpr double kNarrowRtol = 0x1p-4;
+constexpr int kMostNarrowJitters = 12;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Place {
@@ -47,7 +52,11 @@ double largest_finite(const Values& values) {
 class Judge {
  public:
   Judge(Probe& probe, const GradcheckOptions& options)
-      : probe_(&probe), options_(options), narrow_(probe.gradients(false)), wide_(probe.gradients(true)) {
+      : probe_(&probe),
+        options_(options),
+        narrow_(probe.gradients(false)),
+        is_rounded_(modes().narrow_results != narrow_results_),
+        wide_(probe.gradients(true)) {
     double narrow_scale = 0;
     for (size_t i = 0; i < wide_.size(); ++i) {
       scales_.push_back(largest_finite(wide_[i]));
@@ -58,6 +67,9 @@ class Judge {
     const double largest = std::ranges::max(scales_);
     cancelled_scale_ = 0.1 * (largest < 1e-6 * narrow_scale ? 1 : largest);
   }
+
+  /// Whether the function computed anything in bfloat16.
+  bool is_rounded() const { return is_rounded_; }
 
   /// All elements of a small variable. Of a large one a sample, with the largest, the least precise and the most
   /// suspect gradient.
@@ -83,6 +95,7 @@ class Judge {
     Finding finding;
     bool on_kink = false;  ///< Differences say little here, whether they agree or not.
     double steepest = 0;
+    bool may_be_rounding = false;  ///< Only the pass in bfloat16 misses.
   };
 
   Verdict examine(const Place& place) const {
@@ -96,6 +109,8 @@ class Judge {
                     .on_kink = std::abs(slope.right - slope.left) > formula.tolerance + slope.noise,
                     .steepest = std::max(std::abs(slope.left), std::abs(slope.right))};
     if (verdict.finding.passes()) return verdict;
+
+    verdict.may_be_rounding = is_rounded_ && formula.passes() && std::isfinite(verdict.finding.error());
 
     // A shorter step may stay clear of a kink or a pole. It earns no wider tolerance for its noise.
     const Slope near = slope_over((magnitude > 0 ? std::min(step, options_.eps * magnitude) : step) / 16);
@@ -150,7 +165,8 @@ class Judge {
 
   Finding compare(const Place& place, const Slope& slope) const {
     const double size = std::max({std::abs(slope.central()), scales_[place.variable], cancelled_scale_});
-    const Finding kernel{narrow_[place.variable][place.element], slope.central(), tolerance(size, slope)};
+    const Finding kernel{narrow_[place.variable][place.element], slope.central(),
+                         tolerance(size, slope) + (is_rounded_ ? kNarrowRtol * size : 0)};
     const Finding formula = compare_formula(place, slope);
     return kernel.passes() && !formula.passes() ? formula : kernel;
   }
@@ -161,7 +177,9 @@ class Judge {
 
   Probe* probe_;
   GradcheckOptions options_;
+  uint64_t narrow_results_ = modes().narrow_results;
   std::vector<Values> narrow_;
+  bool is_rounded_;
   std::vector<Values> wide_;
   Values scales_;
   double cancelled_scale_ = 0;
@@ -183,7 +201,7 @@ class Check {
     result_.kinks = std::ssize(open);
     for (int jitters = 1; !open.empty() && result_.passed; ++jitters) {
       probe_.jitter();
-      open = settle(Judge(probe_, options_), open, jitters < kMostJitters);
+      open = settle(Judge(probe_, options_), open, jitters < (judge.is_rounded() ? kMostNarrowJitters : kMostJitters));
     }
     return result_;
   }
@@ -201,7 +219,7 @@ class Check {
     for (size_t i = 0; i < places.size(); ++i) {
       // On a kink any slope in the range of those around it will do, but no other, and no NaN.
       const bool is_plausible = std::abs(verdicts[i].finding.analytic) <= 2 * steepest[places[i].variable];
-      if (may_defer && verdicts[i].on_kink && is_plausible) {
+      if (may_defer && ((verdicts[i].on_kink && is_plausible) || verdicts[i].may_be_rounding)) {
         deferred.push_back(places[i]);
       } else {
         record(places[i], verdicts[i].finding);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -7,16 +8,35 @@
 
 namespace kiln {
 
-enum class DType : uint8_t { Float32, Float64, Int64, UInt8, Int8, Bool };
+enum class DType : uint8_t { Float32, Float64, Int64, UInt8, Int8, Bool, BFloat16 };
 
 size_t size_of(DType dtype);
 /// PyTorch's name, such as "float32".
 std::string_view to_string(DType dtype);
-constexpr bool is_floating_point(DType dtype) { return dtype == DType::Float32 || dtype == DType::Float64; }
+constexpr bool is_floating_point(DType dtype) {
+  return dtype == DType::Float32 || dtype == DType::Float64 || dtype == DType::BFloat16;
+}
+
+/// The upper half of a float: the same range, with 8 significant bits.
+class BFloat16 {
+ public:
+  BFloat16() = default;
+  /// The nearest one. A tie goes to the even one.
+  explicit constexpr BFloat16(float value) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
+    bits_ = static_cast<uint16_t>((is_nan ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16U) & 1U)) >> 16U);
+  }
+  constexpr operator float() const { return std::bit_cast<float>(uint32_t{bits_} << 16U); }
+
+ private:
+  uint16_t bits_;
+};
 
 template <class T>
-concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int64_t> ||
-                  std::is_same_v<T, uint8_t> || std::is_same_v<T, int8_t> || std::is_same_v<T, bool>;
+concept Element =
+    std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int64_t> || std::is_same_v<T, uint8_t> ||
+    std::is_same_v<T, int8_t> || std::is_same_v<T, bool> || std::is_same_v<T, BFloat16>;
 
 template <Element T>
 constexpr DType dtype_of() {
@@ -25,6 +45,7 @@ constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, int64_t>) return DType::Int64;
   if constexpr (std::is_same_v<T, uint8_t>) return DType::UInt8;
   if constexpr (std::is_same_v<T, int8_t>) return DType::Int8;
+  if constexpr (std::is_same_v<T, BFloat16>) return DType::BFloat16;
   return DType::Bool;
 }
 

@@ -35,6 +35,11 @@ void set_fusion_enabled(bool enabled);
 bool winograd_enabled();
 void set_winograd_enabled(bool enabled);
 
+/// Whether autocast rounds every product's operands and result to bfloat16, on any CPU and at any size, even where that
+/// is slower (KILN_FORCE_BF16).
+bool bfloat16_forced();
+void set_bfloat16_forced(bool forced);
+
 /// The pool that tensors and scratch memory come from.
 namespace pool {
 

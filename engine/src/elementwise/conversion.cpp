@@ -13,7 +13,13 @@ namespace {
 
 template <class To, class From>
 To convert(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
+    return convert<To, float>(value);
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return BFloat16(static_cast<float>(value));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
     // C++ leaves the cast undefined out of range. This is what x86 gives. A float32 beyond 32 bits has no low byte.
     using Whole = std::conditional_t<sizeof(From) == 4 && sizeof(To) == 1, int32_t, int64_t>;
     constexpr Whole kLowest = std::numeric_limits<Whole>::min();
@@ -37,6 +43,9 @@ void convert_all(void* target, int64_t to_step, const void* source, int64_t from
     std::fill_n(to, count, value);
   } else if (to_step == 1 && from_step == 1) {
     if (count >= kLong && std::is_same_v<To, From>) return void(std::memmove(target, source, count * sizeof(To)));
+    if constexpr (is_real(dtype_of<To>()) && is_real(dtype_of<From>())) {
+      if (count >= kLong && onednn_enabled()) return copy_reals(to, from, count);
+    }
     if constexpr (std::is_same_v<To, double> && std::is_same_v<From, float>) {
       if (count >= kLong && onednn_enabled()) return widen(to, from, count);
     }
@@ -50,8 +59,9 @@ void convert_all(void* target, int64_t to_step, const void* source, int64_t from
 }  // namespace
 
 Conversion conversion(DType to, DType from) {
-  return dispatch(
-      to, [&]<class To> { return dispatch(from, []<class From>() -> Conversion { return convert_all<To, From>; }); });
+  return dispatch_any(to, [&]<class To> {
+    return dispatch_any(from, []<class From>() -> Conversion { return convert_all<To, From>; });
+  });
 }
 
 }  // namespace kiln::elementwise

@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <thread>
 
+#include "array_math.h"
 #include "backlog.h"
+#include "buffer.h"
 #include "elementwise/sweep.h"
+#include "elementwise/vector_loops.h"
 #include "parallel.h"
 #include "pending.h"
 
@@ -33,7 +36,7 @@ struct Formula final : Pending {
         program(&its_program),
         arrays(given.size()),
         arguments(given.begin(), given.end()),
-        layout{.shape = result.shape, .strides = result.strides} {
+        layout{.dtype = result.dtype, .shape = result.shape, .strides = result.strides} {
     for (size_t k = 0; k < given.size(); ++k) {
       const bool is_array = program->reads(k) && given[k].array != nullptr;
       if (is_array) arrays[k] = *given[k].array;
@@ -58,7 +61,7 @@ struct Formula final : Pending {
     Fused fused(*program, arguments, layout.shape);
     const profile::Span span(label, layout.shape);
     Array result = last_use ? fused.take_over_input(layout) : Array();
-    if (!result.defined()) result = Array::strided(layout.shape, layout.strides, DType::Float32);
+    if (!result.defined()) result = Array::strided(layout.shape, layout.strides, layout.dtype);
     fill(fused, result);
     return result;
   }
@@ -104,7 +107,7 @@ struct Survey {
       }
       const auto formula = entries.emplace_back(array, formula_of(*array)).formula;
       if (formula) {
-        parts += formula->program->parts();
+        parts += formula->program->parts() + (array->dtype == DType::BFloat16 ? 1 : 0);
         cost += formula->program->cost();
         add(formula->arguments);
       } else {
@@ -151,10 +154,6 @@ Array first_to_keep(std::span<const Argument> inputs, int64_t count) {
   return {};
 }
 
-const Program& identity() {
-  return compiled([](X x) { return x; });
-}
-
 }  // namespace
 
 /// Writes formulas into those that read them.
@@ -191,6 +190,11 @@ class Fused::Merger {
     Expr value = formula ? merge(*formula->program, formula->arguments, x, formula->layout) : Expr();
     if (value.defined()) {
       formulas.push_back(formula);
+      // Its readers see what they would if it were stored.
+      if (x.dtype == DType::BFloat16) {
+        value = Expr(Op::Narrow, value);
+        ++parts;
+      }
     } else {
       value = Expr::operand(leaves.size());
       leaves.push_back(x);
@@ -232,7 +236,7 @@ Fused::Fused(const Program& program, std::span<const Argument> inputs, const Sha
 
 Array Fused::take_over_input(const Array& model) {
   const auto lies_alike = [&](const Array& x) {
-    return x.dtype == DType::Float32 && x.shape == model.shape && x.has_strides(model.strides) && x.covers_storage();
+    return x.dtype == model.dtype && x.shape == model.shape && x.has_strides(model.strides) && x.covers_storage();
   };
   for (const Storage* storage : unshared_) {
     const auto is_in_it = [&](const Array& x) { return x.storage.get() == storage; };
@@ -245,7 +249,7 @@ Array Fused::take_over_input(const Array& model) {
     for (Array& leaf : leaves_) {
       if (is_in_it(leaf)) leaf.storage = heir;
     }
-    return {heir, DType::Float32, model.shape, model.strides};
+    return {heir, model.dtype, model.shape, model.strides};
   }
   return {};
 }
@@ -263,7 +267,8 @@ Array defer(const profile::Label& label, const Program& program, std::span<const
   // Runs stay short, so working one out never recurses far.
   const auto is_too_long = [&] {
     const Survey survey(formula->arguments);
-    return survey.leaves > kMostInputs || survey.parts + program.parts() > Program::kMostParts ||
+    return survey.leaves > kMostInputs ||
+           survey.parts + program.parts() + (result.dtype == DType::BFloat16 ? 1 : 0) > Program::kMostParts ||
            survey.held > kMostHeld * bytes_of(result);
   };
   for (const Array& input : formula->arrays) {
@@ -284,17 +289,33 @@ Array defer(const profile::Label& label, const Program& program, std::span<const
   return result;
 }
 
+Array before_widening(const Array& x) {
+  const auto formula = formula_of(x);
+  if (!formula || formula->program != &identity() || formula->arrays[0].dtype != DType::BFloat16) return x;
+  const Array source = seen_through(x, formula->layout, formula->arrays[0]);
+  return source.defined() ? source : x;
+}
+
+Array converted(const char* op, const Array& x, DType dtype) {
+  if (x.dtype == dtype || !is_real(x.dtype) || !is_real(dtype) || !x.is_dense() || !is_worth_deferring(x.shape))
+    return to_dtype(x, dtype);
+  return defer({op, "", "kiln"}, identity(), std::array{Argument(x)}, Array::like(x, dtype));
+}
+
 void for_each_piece(const Array& x, int64_t unit, PieceVisitor visit) {
   const int64_t length = unit * ceil_div(kGrain / 4, unit);
   // The result may be taking an input's place, so it is completed even if a visit fails.
   std::vector<std::exception_ptr> failures(available_threads());
-  const auto cover = [&](FunctionRef<const float*(int64_t, int64_t)> values_of) {
+  const Buffer wide = x.dtype == DType::BFloat16 ? Buffer::floats(available_threads() * length) : Buffer();
+  const auto cover = [&](FunctionRef<ConstReals(int64_t, int64_t)> values_of) {
     Partition(x.numel() / unit, kGrain / unit).run([&](int64_t part, int64_t begin, int64_t end) {
       for (int64_t first = begin * unit; first < end * unit; first += length) {
         const int64_t count = std::min(length, (end * unit) - first);
-        const float* values = values_of(first, count);
+        const ConstReals values = values_of(first, count);
+        float* room = wide ? wide.data<float>() + (part * length) : nullptr;
+        if (wide) copy_reals(room, values, count);
         try {
-          if (!failures[part]) visit(part, first, count, values);
+          if (!failures[part]) visit(part, first, count, wide ? room : values.floats());
         } catch (const std::exception&) {
           failures[part] = std::current_exception();
         }
@@ -303,7 +324,7 @@ void for_each_piece(const Array& x, int64_t unit, PieceVisitor visit) {
   };
   const auto fill = [&](const Fused& fused, const Array& result) {
     const Sweep sweep(fused.program(), DType::Float32, result, fused.arguments());
-    auto* values = result.write<float>();
+    const Reals values = result.write_reals();
     cover([&](int64_t first, int64_t count) {
       sweep.run(first, first + count, values + first);
       return values + first;
@@ -314,7 +335,7 @@ void for_each_piece(const Array& x, int64_t unit, PieceVisitor visit) {
     return static_cast<const Formula&>(*formula).run_with(last_use, fill).storage;
   };
   if (!formula || !x.storage->resolve(formula, run)) {
-    const auto* values = x.read<float>();
+    const ConstReals values = x.read_reals();
     cover([&](int64_t first, int64_t /*count*/) { return values + first; });
   }
   for (const auto& failure : failures) {

@@ -29,6 +29,8 @@ Expr change_of(X y, const std::array<Expr, 3>& d) {
     case Op::Or:
     case Op::Xor:
       break;
+    case Op::Narrow:
+      return da;
     case Op::Add:
       return da + db;
     case Op::Sub:

@@ -52,6 +52,7 @@ enum class Op : uint8_t {
   Floor,
   Round,  ///< A tie goes to the even number.
   Trunc,
+  Narrow,  ///< float32 only: to the nearest bfloat16.
   Fmod,
   /// float32 only, on the bits of its arguments: `scrambled(a + b, c)`, as a number that compares like that.
   Scramble,

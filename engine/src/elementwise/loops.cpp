@@ -113,7 +113,10 @@ constexpr Loops plain_loops() {
     set(Op::Round, [](T a) { return std::rint(a); });
     set(Op::Trunc, [](T a) { return std::trunc(a); });
     set(Op::Fmod, [](T a, T b) { return std::fmod(a, b); });
-    if constexpr (std::is_same_v<T, float>) set(Op::Scramble, [](T a, T b, T c) { return scramble(a, b, c); });
+    if constexpr (std::is_same_v<T, float>) {
+      set(Op::Scramble, [](T a, T b, T c) { return scramble(a, b, c); });
+      set(Op::Narrow, [](T a) { return BFloat16(a); });
+    }
   } else {
     loops[static_cast<size_t>(Op::Div)] = divide<T, false>;
     loops[static_cast<size_t>(Op::Fmod)] = divide<T, true>;
@@ -135,7 +138,7 @@ constexpr Loops kPlain = plain_loops<T>();
 Loop plain_float_loop(Op op) { return kPlain<float>[static_cast<size_t>(op)]; }
 
 const Loops& loops_for(DType dtype) {
-  if (is_floating_point(dtype) && onednn_enabled()) {
+  if ((dtype == DType::Float32 || dtype == DType::Float64) && onednn_enabled()) {
     static const std::array fast{vectorized(DType::Float32, kPlain<float>), vectorized(DType::Float64, kPlain<double>)};
     return fast[dtype == DType::Float32 ? 0 : 1];
   }

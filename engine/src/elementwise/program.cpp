@@ -78,15 +78,24 @@ void Program::share_temporaries() {
 }
 
 void Program::run(DType dtype, const Stream& out, std::span<const Stream> inputs, int64_t count) const {
-  Blocks(*this, dtype, count).run_line(out, inputs, count);
+  Blocks(*this, widened(dtype), count).run_line(out, inputs, count);
 }
 
 void Program::run(DType dtype, const Array& out, std::span<const Argument> inputs) const {
+  dtype = widened(dtype);
   if (dtype != DType::Float32 || !any_deferred(inputs)) return Sweep::run_all(*this, dtype, out, inputs);
   // This computes those that read `out`.
   out.write_bytes();
   const Fused fused(*this, inputs, out.shape);
   Sweep::run_all(fused.program(), dtype, out, fused.arguments());
+}
+
+const Program& identity() {
+  return compiled([](X x) { return x; });
+}
+
+const Program& addition() {
+  return compiled([](X a, X b) { return a + b; });
 }
 
 }  // namespace kiln::elementwise

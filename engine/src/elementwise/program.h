@@ -43,8 +43,10 @@ class Program {
   /// About how many additions it takes the time of.
   int64_t cost() const { return cost_; }
 
-  /// Computes in `dtype`, converting the inputs and the result as needed, on all threads. The inputs broadcast to
-  /// `out`, which may be one of them but must not overlap any otherwise. Deferred ones join the pass.
+  /// Computes in `dtype`, or for bfloat16 in float32, on all threads. It converts the inputs and the result as needed.
+  /// The
+  /// inputs broadcast to `out`, which may be one of them but must not overlap any otherwise. Deferred ones join the
+  /// pass.
   void run(DType dtype, const Array& out, std::span<const Argument> inputs) const;
   /// In the type of `out`.
   void run(const Array& out, std::initializer_list<Argument> inputs) const { run(out.dtype, out, inputs); }
@@ -88,5 +90,8 @@ const Program& compiled(Function function) {
   static const auto* const program = new Program(trace(function));  // Never destroyed: exit handlers may compute.
   return *program;
 }
+
+const Program& identity();
+const Program& addition();
 
 }  // namespace kiln::elementwise

@@ -181,6 +181,10 @@ class Reducer {
 
 Array reduce(const Reduction& reduction, const Shape& kept, const Program& formula, std::span<const Argument> inputs) {
   const Shape& shape = reduction.shape;
+  if (reduction.dtype == DType::BFloat16 || reduction.total == DType::BFloat16) {
+    const Reduction wide{reduction.op, widened(reduction.dtype), widened(reduction.total), shape};
+    return to_dtype(reduce(wide, kept, formula, inputs), reduction.total);
+  }
   if (reduction.dtype == DType::Float32 && any_deferred(inputs)) {
     const Fused fused(formula, inputs, shape);
     return reduce(reduction, kept, fused.program(), fused.arguments());
@@ -230,7 +234,7 @@ Array reduce(const Reduction& reduction, const Shape& kept, const Program& formu
 
 Array reduce(Op op, DType total, const Shape& kept, const Array& values) {
   const std::array<Argument, 1> input{values};
-  return reduce({op, values.dtype, total, values.shape}, kept, compiled([](X x) { return x; }), input);
+  return reduce({op, values.dtype, total, values.shape}, kept, identity(), input);
 }
 
 }  // namespace kiln::elementwise

@@ -15,15 +15,17 @@ using Tile = Blocks::Tile;
 constexpr size_t kLargestBlockBytes = 2048;
 constexpr int64_t kLine = 64;
 
-int64_t bytes_of(DType dtype) { return dtype == DType::Float32 ? 4 : static_cast<int64_t>(size_of(dtype)); }
+int64_t bytes_of(DType dtype) {
+  if (is_real(dtype)) return dtype == DType::Float32 ? 4 : 2;
+  return static_cast<int64_t>(size_of(dtype));
+}
 
 void transfer(const Tile& to, const Tile& from, int64_t rows, int64_t columns) {
   constexpr int64_t kShort = 4;
   auto* target = const_cast<std::byte*>(to.data);
-  if (to.dtype == DType::Float32 && from.dtype == to.dtype && to.step == 1 && from.step <= 1 && from.step >= 0 &&
+  if (is_real(to.dtype) && is_real(from.dtype) && to.step == 1 && from.step <= 1 && from.step >= 0 &&
       columns > kShort && onednn_enabled()) {
-    return copy_rows(reinterpret_cast<float*>(target), to.pitch, reinterpret_cast<const float*>(from.data), from.step,
-                     from.pitch, rows, columns);
+    return copy_rows({target, to.dtype}, to.pitch, {from.data, from.dtype}, from.step, from.pitch, rows, columns);
   }
   const Conversion convert = conversion(to.dtype, from.dtype);
   const int64_t to_size = bytes_of(to.dtype);
@@ -126,7 +128,7 @@ Sweep::Sources::Sources(const Program& program, DType dtype, std::span<const Arg
 }
 
 Sweep::Sweep(const Program& program, DType dtype, const Array& out, std::span<const Argument> inputs)
-    : program_(program), dtype_(dtype), out_dtype_(out.dtype), sources_(program, dtype, inputs) {
+    : program_(program), dtype_(dtype), sources_(program, dtype, inputs) {
   const Array number;
   std::array<const Array*, kMostOperands> arrays{&out};
   for (size_t k = 0; k < inputs.size(); ++k)
@@ -134,7 +136,7 @@ Sweep::Sweep(const Program& program, DType dtype, const Array& out, std::span<co
   loops_ = merge_axes(std::span(arrays).first(inputs.size() + 1));
 }
 
-void Sweep::run(int64_t begin, int64_t end, std::byte* to, int64_t skipped) const {
+void Sweep::run(int64_t begin, int64_t end, std::byte* to, DType out_dtype, int64_t skipped) const {
   Blocks blocks(program_, dtype_, end - begin);
   const size_t count = sources_.count;
   // A row that takes several blocks is cut evenly.
@@ -150,7 +152,7 @@ void Sweep::run(int64_t begin, int64_t end, std::byte* to, int64_t skipped) cons
       };
       for (size_t k = 0; k < count; ++k)
         tiles[k] = tile_of(k + 1, sources_.streams[k].data, sources_.streams[k].dtype, 0);
-      blocks.run(tile_of(0, to, out_dtype_, skipped), std::span(tiles).first(count), rows,
+      blocks.run(tile_of(0, to, out_dtype, skipped), std::span(tiles).first(count), rows,
                  std::min(most_columns, run.length - done));
     }
   });
@@ -170,7 +172,7 @@ void Sweep::run_all(const Program& program, DType dtype, const Array& out, std::
   }
   const Sweep sweep(program, dtype, out, inputs);
   std::byte* target = out.write_bytes();
-  parallel_for(out.numel(), grain, [&](int64_t begin, int64_t end) { sweep.run(begin, end, target, 0); });
+  parallel_for(out.numel(), grain, [&](int64_t begin, int64_t end) { sweep.run(begin, end, target, out.dtype, 0); });
 }
 
 }  // namespace kiln::elementwise

@@ -53,11 +53,11 @@ class Blocks : Scoped {
 /// A program over whole arrays, which any thread can run for a range of the result's elements.
 class Sweep : Scoped {
  public:
-  /// It borrows the program and the inputs' values. Of `out` it takes the type, the shape and the strides.
+  /// It borrows the program and the inputs' values. Of `out` it takes the shape and the strides.
   Sweep(const Program& program, DType dtype, const Array& out, std::span<const Argument> inputs);
 
   /// The range counts elements in their order in memory. `to` is where the first of them goes.
-  void run(int64_t begin, int64_t end, void* to) const { run(begin, end, static_cast<std::byte*>(to), begin); }
+  void run(int64_t begin, int64_t end, Reals to) const { run(begin, end, to.bytes(), to.dtype(), begin); }
   /// Writes all of `out`, on all threads.
   static void run_all(const Program& program, DType dtype, const Array& out, std::span<const Argument> inputs);
 
@@ -73,11 +73,11 @@ class Sweep : Scoped {
   };
 
   /// `to` points `skipped` elements into the result.
-  void run(int64_t begin, int64_t end, std::byte* to, int64_t skipped) const;
+  void run(int64_t begin, int64_t end, std::byte* to, DType out_dtype, int64_t skipped) const;
 
   const Program& program_;
   DType dtype_;
-  DType out_dtype_;
+
   Sources sources_;
   NestedLoops loops_;
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 #include "elementwise/scramble.h"
 #include "simd.h"
@@ -126,6 +127,7 @@ void vectorize_loops(elementwise::Loops& loops) {
   set(Op::Floor, [](V a) HWY_ATTR { return hn::Floor(a); });
   set(Op::Round, [](V a) HWY_ATTR { return hn::Round(a); });
   set(Op::Trunc, [](V a) HWY_ATTR { return hn::Trunc(a); });
+  set(Op::Narrow, [](V a) HWY_ATTR { return rounded(a); });
 
   const auto is_inside_one = [](V a) HWY_ATTR { return hn::Lt(hn::Abs(a), splat(1)); };
   set_within<Op::Asin>(loops, is_inside_one, [](V a) HWY_ATTR { return hn::Asin(kFloats, a); });
@@ -167,16 +169,52 @@ void vectorize_double_loops(elementwise::Loops& loops) {
   loops[static_cast<size_t>(Op::Mul)] = each_double<std::multiplies<>>;
 }
 
-void copy_float_rows(float* to, int64_t to_pitch, const float* from, int64_t from_step, int64_t from_pitch,
-                     int64_t rows, int64_t columns) {
+/// Two vectors at a time, which are a cache line of bfloat16.
+template <class To, class From>
+HWY_INLINE void convert_row(To* to, const From* from, int64_t count) {
+  const hn::Repartition<hwy::bfloat16_t, Floats> halves;
+  int64_t first = 0;
+  for (; first + (2 * kLanes) <= count; first += 2 * kLanes) {
+    const Vector lower = Whole().load(ConstReals(streamed(from + first)));
+    const Vector upper =
+        Whole().load(ConstReals(std::is_same_v<From, float> ? streamed(from + first + kLanes) : from + first + kLanes));
+    if constexpr (std::is_same_v<To, float>) {
+      Whole().store(lower, to + first);
+      Whole().store(upper, to + first + kLanes);
+    } else {
+      hn::StoreU(hn::OrderedDemote2To(halves, lower, upper), halves,
+                 reinterpret_cast<hwy::bfloat16_t*>(streamed(to + first)));
+    }
+  }
+  for_each_vector(count - first, [=](auto lanes, int64_t i) HWY_ATTR {
+    lanes.store(lanes.load(ConstReals(from + first + i)), Reals(to + first + i));
+  });
+}
+
+template <class To, class From>
+HWY_NOINLINE void copy_typed_rows(To* to, int64_t to_pitch, const From* from, int64_t from_step, int64_t from_pitch,
+                                  int64_t rows, int64_t columns) {
   for (; rows > 0; --rows, to += to_pitch, from += from_pitch) {
     if (from_step == 0) {
       for_each_vector(columns,
-                      [=, value = splat(*from)](auto lanes, int64_t i) HWY_ATTR { lanes.store(value, to + i); });
-    } else {
+                      [=, value = splat(*from)](auto lanes, int64_t i) HWY_ATTR { lanes.store(value, Reals(to + i)); });
+    } else if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
       for_each_vector(columns, [=](auto lanes, int64_t i) HWY_ATTR { lanes.store(lanes.load(from + i), to + i); });
+    } else {
+      convert_row(to, from, columns);
     }
   }
+}
+
+void copy_real_rows(Reals to, int64_t to_pitch, ConstReals from, int64_t from_step, int64_t from_pitch, int64_t rows,
+                    int64_t columns) {
+  if (from_step == 1 && to_pitch == columns && from_pitch == columns) columns *= std::exchange(rows, 1);
+  const auto copy = [&](auto* target) HWY_ATTR {
+    from.is_narrow() ? copy_typed_rows(target, to_pitch, reinterpret_cast<const BFloat16*>(from.bytes()), from_step,
+                                       from_pitch, rows, columns)
+                     : copy_typed_rows(target, to_pitch, from.floats(), from_step, from_pitch, rows, columns);
+  };
+  to.is_narrow() ? copy(reinterpret_cast<BFloat16*>(to.bytes())) : copy(to.floats());
 }
 
 void add_widened_floats(double* to, const float* from, int64_t count) {
@@ -219,7 +257,7 @@ HWY_EXPORT(vectorize_double_loops);
 HWY_EXPORT(widen_floats);
 HWY_EXPORT(add_widened_floats);
 HWY_EXPORT(sum_widened_floats);
-HWY_EXPORT(copy_float_rows);
+HWY_EXPORT(copy_real_rows);
 
 elementwise::Loops elementwise::vectorized(DType dtype, Loops loops) {
   dtype == DType::Float32 ? KILN_SIMD(vectorize_loops)(loops) : KILN_SIMD(vectorize_double_loops)(loops);
@@ -236,9 +274,10 @@ double elementwise::sum_widened(const float* values, int64_t count) {
   return KILN_SIMD(sum_widened_floats)(values, count);
 }
 
-void elementwise::copy_rows(float* to, int64_t to_pitch, const float* from, int64_t from_step, int64_t from_pitch,
+void elementwise::copy_rows(Reals to, int64_t to_pitch, ConstReals from, int64_t from_step, int64_t from_pitch,
                             int64_t rows, int64_t columns) {
-  KILN_SIMD(copy_float_rows)(to, to_pitch, from, from_step, from_pitch, rows, columns);
+  static const auto kernel = KILN_SIMD(copy_real_rows);
+  kernel(to, to_pitch, from, from_step, from_pitch, rows, columns);
 }
 
 }  // namespace kiln

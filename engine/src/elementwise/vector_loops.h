@@ -1,6 +1,7 @@
 #pragma once
 
 #include "elementwise/loops.h"
+#include "reals.h"
 
 namespace kiln::elementwise {
 
@@ -10,7 +11,8 @@ void widen(double* to, const float* from, int64_t count);
 void add_widened(double* to, const float* from, int64_t count);
 double sum_widened(const float* values, int64_t count);
 /// `from_step` is 1, or 0 to repeat the first value of each row.
-void copy_rows(float* to, int64_t to_pitch, const float* from, int64_t from_step, int64_t from_pitch, int64_t rows,
+void copy_rows(Reals to, int64_t to_pitch, ConstReals from, int64_t from_step, int64_t from_pitch, int64_t rows,
                int64_t columns);
+inline void copy_reals(Reals to, ConstReals from, int64_t count) { copy_rows(to, 0, from, 1, 0, 1, count); }
 
 }  // namespace kiln::elementwise

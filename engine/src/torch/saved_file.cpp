@@ -190,13 +190,14 @@ class Contents {
 
 }  // namespace
 
-std::map<std::string, Array> read_tensors(const std::string& path) {
+std::map<std::string, Array> read_tensors(const std::string& path, bool keeps_bfloat16) {
   return naming(path, [&] {
     Archive archive(path, Archive::Kind::Saved);
     const TransientArrays memory;
     std::map<std::string, Array> arrays;
-    const Contents contents(archive);
-    for (const auto& [name, place] : contents.tensors) {
+    Contents contents(archive);
+    for (auto& [name, place] : contents.tensors) {
+      place.encoding = &place.encoding->as_read(keeps_bfloat16);
       arrays[name] = archive.array(place, [&](const Shape& shape, DType dtype) { return memory.make(shape, dtype); });
     }
     return arrays;

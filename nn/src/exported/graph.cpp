@@ -141,6 +141,7 @@ void GraphReader::add_node(const json& node, const json& graph, Names& names) {
   const auto target = node.at("target").get<std::string>().substr(0, kLongestName);
   const std::vector<size_t> stack = parts_of(node);
   Step step{.grad_mode = block_.grad_mode,
+            .forbids_autocast = block_.autocast == false,
             .name = target.starts_with("torch.ops.") ? target.substr(10) : target,
             .part = stack.empty() ? 0 : stack.back()};
   const auto outputs = outputs_of(node);
@@ -207,7 +208,8 @@ Result GraphReader::result_for(const Argument& value) const {
   if (!description) return {value.slot};
   const Encoding& encoding = *description->encoding;
   const bool is_narrower = encoding.bytes < size_of(encoding.dtype);
-  const bool is_widened = is_floating_point(encoding.dtype) && (block_.is_autocast || widened_.contains(&encoding));
+  const bool is_widened =
+      is_floating_point(encoding.dtype) && (block_.autocast == true || widened_.contains(&encoding));
   require(!is_narrower || is_widened || encoding.bytes > 1, "a conversion to an 8-bit floating-point type");
   const bool has_order = std::ranges::all_of(description->strides, [](int64_t stride) { return stride >= 0; });
   const Shape twos = Shape::filled(description->sizes.size(), 2);
@@ -264,7 +266,7 @@ std::vector<Argument> GraphReader::add_block(const std::string& name, const json
   std::vector<Argument> arguments;
   for (size_t i = place + 1; i < inputs.size(); ++i) arguments.push_back(argument_of(inputs[i].at("arg"), names));
   const Block outer =
-      std::exchange(block_, is_autocast ? Block{block_.grad_mode, is_on} : Block{is_on, block_.is_autocast});
+      std::exchange(block_, is_autocast ? Block{block_.grad_mode, is_on} : Block{is_on, block_.autocast});
   std::vector<Argument> results = add_inner_graph(inputs.at(place), arguments);
   block_ = outer;
   return results;

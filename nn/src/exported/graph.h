@@ -36,7 +36,7 @@ class GraphReader {
  private:
   struct Block {
     std::optional<bool> grad_mode;
-    bool is_autocast = false;
+    std::optional<bool> autocast;
   };
 
   Argument argument_of(const json& record, const Names& names);

@@ -31,6 +31,7 @@ struct Step {
   bool writes = false;
 
   std::optional<bool> grad_mode;  ///< The caller's, if empty.
+  bool forbids_autocast = false;
   bool only_in_training = false;
   bool counts_batches = false;
   int32_t stand_in = kNoSlot;  ///< The result, when the step does not run.

@@ -15,7 +15,7 @@ struct Rounding {
     Array y = clone(to_dtype(x, DType::Float32));
     const std::span values(y.write<float>(), static_cast<size_t>(y.numel()));
     for (float& value : values)
-      value = is_bf16 ? hwy::F32FromBF16(hwy::BF16FromF32(value)) : hwy::F32FromF16(hwy::F16FromF32(value));
+      value = is_bf16 ? static_cast<float>(BFloat16(value)) : hwy::F32FromF16(hwy::F16FromF32(value));
     return to_dtype(y, x.dtype);
   }
   Array transposed(const Array& dy, const Shape& /*input*/) const { return apply(dy); }
@@ -49,8 +49,8 @@ Tensor finished(const Step& step, const Result& result, DType real, Tensor x) {
   // Some rows compute on integers in float64.
   if (x.dtype() == DType::Float64 && !is_floating_point(dtype))
     require(all(abs(x) < 0x1p53).item<bool>(), "its integers are exact only below 2^53");
-  // A float64 input promotes, as it would in PyTorch.
-  if (x.dtype() != dtype && !(dtype == DType::Float32 && x.dtype() == DType::Float64)) x = x.to(dtype);
+  // A float64 input promotes, and autocast narrows, as they would in PyTorch.
+  if (x.dtype() != dtype && !(dtype == DType::Float32 && is_floating_point(x.dtype()))) x = x.to(dtype);
   if (result.is_rounded) x = rounded(x, *result.encoding);
   if (!is_grad_enabled() && x.requires_grad()) x = x.detach();
   return result.is_written ? own_copy(x, result.order) : x;
@@ -74,6 +74,8 @@ Value compute(const Step& step, const Context& context, Frame& frame) {
 
 void run_step(const Step& step, const Context& context, Frame& frame) {
   const GradModeGuard grad_mode(step.grad_mode.value_or(is_grad_enabled()));
+  std::optional<AutocastGuard> autocast;
+  if (step.forbids_autocast) autocast.emplace(false);
   Value value = compute(step, context, frame);
   auto* several = std::get_if<Tensors>(&value);
   require(several == nullptr || several->size() == step.results.size() || step.row->sharing == Sharing::Fresh,

@@ -5,8 +5,9 @@
 #include <numeric>
 
 #include "attention/mask_map.h"
+#include "elementwise/program.h"
 #include "elementwise/vector_loops.h"
-#include "kernels/gemm.h"
+#include "kernels/pairs.h"
 #include "parallel.h"
 #include "profile.h"
 
@@ -16,52 +17,41 @@ namespace {
 /// The most keys of a tile.
 constexpr int64_t kTileKeys = 6 * MaskMap::kKeys;
 
-template <class T>
+template <class Pointer>
 struct Matrix {
-  T* data;
+  Pointer data;
   int64_t pitch;
 
   Matrix from_row(int64_t row) const { return {data + (row * pitch), pitch}; }
-  operator Matrix<const T>() const { return {data, pitch}; }
+  operator gemm::Factor() const { return {data, pitch}; }
+  gemm::Factor transposed() const { return {data, pitch, true}; }
 };
 
 /// An array as a matrix for each head.
-template <class T>
+template <class Pointer>
 struct Heads {
   explicit Heads(const Array& given) : array(given) {
-    if constexpr (std::is_const_v<T>) {
-      data = given.read<float>();
+    if constexpr (std::is_same_v<Pointer, ConstReals>) {
+      data = given.read_reals();
     } else {
-      data = given.write<float>();
+      data = given.write_reals();
     }
   }
-  Matrix<T> operator[](int64_t head) const { return {data + start_of(array, head), array.strides[array.rank() - 2]}; }
+
+  Matrix<Pointer> operator[](int64_t head) const {
+    return {data + start_of(array, head), array.strides[array.rank() - 2]};
+  }
 
   const Array& array;
-  T* data;
+  Pointer data;
 };
 
-/// c = a b, for c of `rows` by `columns`. `a_step` is 1, or with a pitch of 1 the pitch of a's transpose.
-void multiply(Matrix<const float> a, int64_t a_step, Matrix<const float> b, Matrix<float> c, int64_t rows,
-              int64_t columns, int64_t depth, bool accumulate) {
-  gemm::multiply({.rows = rows,
-                  .columns = columns,
-                  .depth = depth,
-                  .a = a.data,
-                  .a_rows = {a.pitch},
-                  .a_step = a_step,
-                  .b = b.data,
-                  .b_step = b.pitch,
-                  .c = c.data,
-                  .c_rows = {c.pitch},
-                  .accumulate = accumulate});
-}
-
 /// The rows of a head lie apart in memory. Unless they are asked for early, each one stalls a product that is short.
-void prefetch(Matrix<const float> matrix, int64_t rows, int64_t columns) {
-  constexpr int64_t kLine = 16;
+void prefetch(const gemm::Factor& matrix, int64_t rows, int64_t columns) {
+  const int64_t line = 64 / matrix.values.element_size();
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < columns; i += kLine) __builtin_prefetch(matrix.from_row(row).data + i, 0, 2);
+    for (int64_t i = 0; i < columns; i += line)
+      __builtin_prefetch((matrix.values + ((row * matrix.pitch) + i)).bytes(), 0, 2);
   }
 }
 
@@ -72,16 +62,16 @@ Array ordered_like(const Array& model, int64_t width) {
   check_shape("attention", shape);
   Shape axes = axes_by_stride(model.shape, model.strides);
   std::stable_partition(axes.begin(), axes.end(), [&](int64_t axis) { return axis != model.rank() - 1; });
-  return Array::strided(shape, strides_in_order(shape, axes), DType::Float32);
+  return Array::strided(shape, strides_in_order(shape, axes), model.dtype);
 }
 
 /// What the threads of one pass share. A task is a block of one head's queries.
 struct Job {
   const Operands& in;
   const Settings& settings;
-  Heads<const float> query{in.query};
-  Heads<const float> key{in.key};
-  Heads<const float> value{in.value};
+  Heads<ConstReals> query{in.query};
+  Heads<ConstReals> key{in.key};
+  Heads<ConstReals> value{in.value};
   int64_t heads = in.query.shape.slice(0, in.query.rank() - 2).numel();
   int64_t group = heads / in.key.shape.slice(0, in.key.rank() - 2).numel();  ///< The heads that share a key.
   int64_t queries = in.query.shape[in.query.rank() - 2];
@@ -89,6 +79,7 @@ struct Job {
   int64_t key_size = in.key.shape.back();
   int64_t value_size = in.value.shape.back();
   int64_t blocks = ceil_div(queries, kQueries);
+  bool narrows = in.query.dtype == DType::BFloat16;
   std::optional<MaskMap> mask = in.mask.defined() ? std::optional(MaskMap(in.mask, settings.is_causal)) : std::nullopt;
 
   int64_t keys_for(int64_t block) const {
@@ -99,7 +90,8 @@ struct Job {
   /// forward pass's.
   void run(const char* direction, double products, FunctionRef<void(int64_t, int64_t, int64_t)> body) const {
     const double flops = 2 * static_cast<double>(heads * queries) * static_cast<double>(keys * (key_size + value_size));
-    const profile::Span span({"attention", direction, "kiln"}, in.query.shape, products * flops);
+    const profile::Span span({"attention", direction, narrows ? "kiln:bf16" : "kiln"}, in.query.shape,
+                             products * flops);
     std::vector<int64_t> work((heads * blocks) + 1);
     for (int64_t task = 0; task < heads * blocks; ++task) {
       const int64_t block = task % blocks;
@@ -125,12 +117,16 @@ class Block {
  public:
   explicit Block(const Job& job)
       : job_(job),
+        multiplier_(job.narrows),
+        widened_(room(job.narrows ? std::max(job.key_size, job.value_size) : 0)),
         query_columns_(room(job.key_size)),
         scores_(room(kTileKeys)),
-        kept_(room(job.settings.dropout ? 2 * kTileKeys : 0)) {}
+        kept_(room(job.settings.dropout ? 2 * kTileKeys : 0)) {
+    scales_.fill(static_cast<float>(job.settings.scale));
+  }
 
   /// Rows of a tile.
-  Matrix<float> room(int64_t count) {
+  Matrix<float*> room(int64_t count) {
     return {buffers_.emplace_back(Buffer::floats(count * kQueries)).data<float>(), kQueries};
   }
 
@@ -145,21 +141,40 @@ class Block {
     query = job_.query[head].from_row(first);
     if (job_.keys <= kTileKeys && block_ == 0)
       prefetch(key, job_.keys, job_.key_size), prefetch(value, job_.keys, job_.value_size);
-    std::array<float, kQueries> scales;
-    scales.fill(static_cast<float>(job_.settings.scale));
-    scale_columns(to_columns(query, job_.key_size, query_columns_), scales.data());
+    const Tile queries = to_columns(query, job_.key_size, query_columns_);
+    // In bfloat16 the scaled queries would be rounded again, so the scores are scaled.
+    if (!job_.narrows) scale_columns(queries, scales_.data());
+  }
+
+  /// c = a b, for c of `height` by `width`.
+  void multiply(const gemm::Factor& a, const gemm::Factor& b, Matrix<float*> c, int64_t height, int64_t width,
+                int64_t depth, bool accumulate) {
+    multiplier_.multiply(
+        {.rows = height, .columns = width, .depth = depth, .c = c.data, .c_rows = {c.pitch}, .accumulate = accumulate},
+        a, b);
   }
 
   /// As in decoding. Queries along the vectors would leave most lanes idle.
   bool has_few_queries() const { return rows <= 2 && rows < gemm::lanes(); }
 
   /// The block's rows of a matrix, as the columns of a tile.
-  Tile to_columns(Matrix<const float> matrix, int64_t size, Matrix<float> to) const {
+  Tile to_columns(Matrix<ConstReals> matrix, int64_t size, Matrix<float*> to) const {
     const float zero = 0;
     if (rows < columns)
       elementwise::copy_rows(to.data + columns - gemm::lanes(), kQueries, &zero, 0, 0, size, gemm::lanes());
-    gemm::transpose(matrix.data, matrix.pitch, rows, size, to.data, kQueries);
+    if (job_.narrows) {
+      elementwise::copy_rows(widened_.data, size, matrix.data, 1, matrix.pitch, rows, size);
+      matrix = {widened_.data, size};
+    }
+    gemm::transpose(matrix.data.floats(), matrix.pitch, rows, size, to.data, kQueries);
     return {to.data, size, columns};
+  }
+
+  /// The reverse.
+  void to_rows(Matrix<float*> tile, int64_t size, Matrix<Reals> to) const {
+    gemm::transpose(tile.data, kQueries, size, rows, job_.narrows ? widened_.data : to.data.floats(),
+                    job_.narrows ? size : to.pitch);
+    if (job_.narrows) elementwise::copy_rows(to.data, to.pitch, widened_.data, 1, size, rows, size);
   }
 
   /// Calls `use(first key, scores)` for each tile that can matter. Without `may_skip`, those of zero weights do.
@@ -181,7 +196,8 @@ class Block {
         dot_rows(key.from_row(begin).data, key.pitch, query.data, query.pitch, rows, job_.key_size,
                  static_cast<float>(job_.settings.scale), scores);
       } else {
-        multiply(key.from_row(begin), 1, query_columns_, scores_, scores.rows, columns, job_.key_size, false);
+        multiply(key.from_row(begin), query_columns_, scores_, scores.rows, columns, job_.key_size, false);
+        if (job_.narrows) scale_columns(scores, scales_.data());
       }
       for (int64_t at = begin; job_.mask && at < end; at += kCell) {
         if (!cells[at / kCell].is_clear)
@@ -211,9 +227,9 @@ class Block {
   int64_t first = 0;
   int64_t rows = 0;
   int64_t columns = 0;  ///< `rows`, in whole vectors.
-  Matrix<const float> query{};
-  Matrix<const float> key{};
-  Matrix<const float> value{};
+  Matrix<ConstReals> query{};
+  Matrix<ConstReals> key{};
+  Matrix<ConstReals> value{};
 
  private:
   /// More than the scores can make up for. Infinite if a hidden value would still show, as NaN.
@@ -223,15 +239,19 @@ class Block {
       const bool is_finite = largest_magnitude(value.data, job_.keys, value.pitch, job_.value_size) < kInfinity;
       largest_key_ = is_finite ? largest_magnitude(key.data, job_.keys, key.pitch, job_.key_size) : kInfinity;
     }
-    return MaskMap::kVanishing + (4 * static_cast<float>(job_.key_size) * largest_key_ *
-                                  largest_magnitude(query_columns_.data, job_.key_size, kQueries, rows));
+    return MaskMap::kVanishing +
+           (4 * static_cast<float>(job_.key_size) * largest_key_ * (job_.narrows ? std::abs(scales_[0]) : 1) *
+            largest_magnitude(query_columns_.data, job_.key_size, kQueries, rows));
   }
 
   const Job& job_;
+  gemm::Multiplier multiplier_;
+  std::array<float, kQueries> scales_;
   std::vector<Buffer> buffers_;
-  Matrix<float> query_columns_;
-  Matrix<float> scores_;
-  Matrix<float> kept_;
+  Matrix<float*> widened_;
+  Matrix<float*> query_columns_;
+  Matrix<float*> scores_;
+  Matrix<float*> kept_;
   int64_t block_ = 0;
   int64_t measured_ = -1;
   float largest_key_ = 0;
@@ -249,8 +269,8 @@ struct SharedGradients {
 
   int64_t head;
   Buffer memory;
-  Matrix<float> key;
-  Matrix<float> value;
+  Matrix<float*> key;
+  Matrix<float*> value;
 };
 
 /// One thread's backward pass.
@@ -258,8 +278,8 @@ class BackwardBlock {
  public:
   explicit BackwardBlock(const Job& job) : job_(job), block_(job) {}
 
-  void run(int64_t task, const Heads<const float>& output, const Heads<const float>& dy, const float* statistics,
-           const Heads<float>& dquery, const SharedGradients& shared) {
+  void run(int64_t task, const Heads<ConstReals>& output, const Heads<ConstReals>& dy, const float* statistics,
+           const Heads<Reals>& dquery, const SharedGradients& shared) {
     block_.start(task);
     const int64_t rows = block_.rows;
     const Matrix given = dy[block_.head].from_row(block_.first);
@@ -280,30 +300,30 @@ class BackwardBlock {
     bool adds = false;
     const bool is_finite = largest_magnitude(expected.data(), 1, 0, rows) < std::numeric_limits<float>::infinity();
     block_.for_each_tile(is_finite, [&](int64_t first, const Tile& weights) {
-      const Matrix<const float> key = block_.key.from_row(first);
-      multiply(block_.value.from_row(first), 1, given_columns_, dscores_, weights.rows, weights.columns,
-               job_.value_size, false);
+      const Matrix<ConstReals> key = block_.key.from_row(first);
+      block_.multiply(block_.value.from_row(first), given_columns_, dscores_, weights.rows, weights.columns,
+                      job_.value_size, false);
       const float* factors = block_.dropout_factors(first, weights);
       if (factors != nullptr) multiply_by({dscores_.data, weights.rows, weights.columns}, factors);
       differentiate(weights, largest.data(), inverse.data(), expected.data(), static_cast<float>(job_.settings.scale),
                     dscores_.data);
       if (factors != nullptr) multiply_by(weights, factors);
-      multiply({weights.data, kQueries}, 1, given, shared.value.from_row(first), weights.rows, job_.value_size, rows,
-               true);
-      multiply(dscores_, 1, block_.query, shared.key.from_row(first), weights.rows, job_.key_size, rows, true);
-      multiply({key.data, 1}, key.pitch, dscores_, dquery_columns_, job_.key_size, weights.columns, weights.rows,
-               std::exchange(adds, true));
+      block_.multiply({weights.data, kQueries}, given, shared.value.from_row(first), weights.rows, job_.value_size,
+                      rows, true);
+      block_.multiply(dscores_, block_.query, shared.key.from_row(first), weights.rows, job_.key_size, rows, true);
+      block_.multiply(key.transposed(), dscores_, dquery_columns_, job_.key_size, weights.columns, weights.rows,
+                      std::exchange(adds, true));
     });
     if (!adds) std::fill_n(dquery_columns_.data, job_.key_size * kQueries, 0);
-    gemm::transpose(dquery_columns_.data, kQueries, job_.key_size, rows, target.data, target.pitch);
+    block_.to_rows(dquery_columns_, job_.key_size, target);
   }
 
  private:
   const Job& job_;
   Block block_;
-  Matrix<float> given_columns_ = block_.room(job_.value_size);
-  Matrix<float> dscores_ = block_.room(kTileKeys);
-  Matrix<float> dquery_columns_ = block_.room(job_.key_size);
+  Matrix<float*> given_columns_ = block_.room(job_.value_size);
+  Matrix<float*> dscores_ = block_.room(kTileKeys);
+  Matrix<float*> dquery_columns_ = block_.room(job_.key_size);
 };
 
 }  // namespace
@@ -311,12 +331,12 @@ class BackwardBlock {
 Result forward(const Operands& in, const Settings& settings) {
   const Job job{in, settings};
   Result result{ordered_like(in.query, job.value_size), Array::empty({job.heads, 2 * job.queries})};
-  const Heads<float> output(result.output);
+  const Heads<Reals> output(result.output);
   auto* statistics = result.statistics.write<float>();
   job.run("forward", 1, [&](int64_t /*part*/, int64_t begin, int64_t end) {
     Block block(job);
     const Matrix sums = block.room(job.value_size);
-    const Matrix<float> by_rows{block.room(job.value_size).data, job.value_size};
+    const Matrix<float*> by_rows{block.room(job.value_size).data, job.value_size};
     for (int64_t task = begin; task < end; ++task) {
       block.start(task);
       const Matrix target = output[block.head].from_row(block.first);
@@ -330,11 +350,11 @@ Result forward(const Operands& in, const Settings& settings) {
         take_powers(scores, largest.data(), total.data(), {sums.data, adds ? job.value_size : 0, scores.columns});
         if (const float* factors = block.dropout_factors(first, scores)) multiply_by(scores, factors);
         if (!block.has_few_queries()) {
-          return multiply({block.value.from_row(first).data, 1}, block.value.pitch, {scores.data, kQueries}, sums,
-                          job.value_size, scores.columns, scores.rows, std::exchange(adds, true));
+          return block.multiply(block.value.from_row(first).transposed(), {scores.data, kQueries}, sums, job.value_size,
+                                scores.columns, scores.rows, std::exchange(adds, true));
         }
-        multiply({scores.data, 1}, kQueries, block.value.from_row(first), by_rows, block.rows, job.value_size,
-                 scores.rows, false);
+        block.multiply({scores.data, kQueries, true}, block.value.from_row(first), by_rows, block.rows, job.value_size,
+                       scores.rows, false);
         if (!std::exchange(adds, true)) std::fill_n(sums.data, job.value_size * kQueries, 0);
         for (int64_t row = 0; row < block.rows; ++row) {
           for (int64_t i = 0; i < job.value_size; ++i) sums.from_row(i).data[row] += by_rows.from_row(row).data[i];
@@ -343,7 +363,7 @@ Result forward(const Operands& in, const Settings& settings) {
       if (!adds) std::fill_n(sums.data, job.value_size * kQueries, 0);
       for (float& sum : total) sum = sum == 0 ? 0 : 1 / sum;
       scale_columns({sums.data, job.value_size, block.columns}, total.data());
-      gemm::transpose(sums.data, kQueries, job.value_size, block.rows, target.data, target.pitch);
+      block.to_rows(sums, job.value_size, target);
       float* own = statistics + (2 * ((block.head * job.queries) + block.first));
       std::copy_n(total.begin(), block.rows, std::copy_n(largest.begin(), block.rows, own));
     }
@@ -353,12 +373,12 @@ Result forward(const Operands& in, const Settings& settings) {
 
 std::array<Array, 3> backward(const Operands& in, const Settings& settings, const Result& result, const Array& dy) {
   const Job job{in, settings};
-  const Heads<const float> output(result.output);
-  const Heads<const float> upstream(dy);
+  const Heads<ConstReals> output(result.output);
+  const Heads<ConstReals> upstream(dy);
   const auto* statistics = result.statistics.read<float>();
   const std::array gradients{ordered_like(in.query, job.key_size), ordered_like(in.key, job.key_size),
                              ordered_like(in.value, job.value_size)};
-  const std::array out{Heads<float>(gradients[0]), Heads<float>(gradients[1]), Heads<float>(gradients[2])};
+  const std::array out{Heads<Reals>(gradients[0]), Heads<Reals>(gradients[1]), Heads<Reals>(gradients[2])};
   const int64_t tasks_of_a_key = job.group * job.blocks;
   // The thread that starts on a key writes its gradients. What a later one has for it is added in the end.
   std::vector<std::optional<SharedGradients>> rests(available_threads());
@@ -381,8 +401,9 @@ std::array<Array, 3> backward(const Operands& in, const Settings& settings, cons
     if (!rest) continue;
     for (const auto& [to, from] : {std::pair(out[1][rest->head], rest->key), {out[2][rest->head], rest->value}}) {
       for (int64_t row = 0; row < job.keys; ++row) {
-        float* sum = to.from_row(row).data;
-        std::transform(sum, sum + from.pitch, from.from_row(row).data, sum, std::plus());
+        const elementwise::Stream sum{to.from_row(row).data.bytes(), to.data.dtype()};
+        elementwise::addition().run(DType::Float32, sum, std::array{sum, elementwise::Stream{from.from_row(row).data}},
+                                    from.pitch);
       }
     }
   }

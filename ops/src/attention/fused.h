@@ -4,12 +4,13 @@
 
 #include "dropout/mask.h"
 
-/// Float32 attention, one tile of keys by queries at a time, while that is in the cache. Backward works the weights out
+/// Attention, one tile of keys by queries at a time, while that is in the cache. Backward works the weights out
 /// again, so memory grows with the length of a sequence and not with its square.
 namespace kiln::attention {
 
 /// With the same batch dimensions, and elements that are neighbours along the last dimension. Key and value may both
-/// have a size of 1 for the last batch dimensions, over which they are shared.
+/// have a size of 1 for the last batch dimensions, over which they are shared. All three are float32, or else
+/// bfloat16 and multiplied so.
 struct Operands {
   Array query;
   Array key;

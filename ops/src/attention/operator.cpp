@@ -15,6 +15,7 @@
 #include "attention_weights.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "kernels/pairs.h"
 #include "lazy_copy.h"
 #include "operator.h"
 
@@ -41,7 +42,9 @@ Array with_whole_rows(const Array& array) {
 
 /// `mask` is additive or absent.
 Tensor weights_of(const Tensor& query, const Tensor& key, const Tensor& mask, const attention::Settings& settings) {
-  Tensor scores = matmul(query, key.transpose(-1, -2)) * settings.scale;
+  Tensor scores = matmul(query, key.transpose(-1, -2));
+  scores = scores.to(widened(scores.dtype()));
+  scores = std::move(scores) * settings.scale;
   if (mask.defined()) scores = std::move(scores) + mask;
   if (settings.is_causal) {
     scores = masked_fill(std::move(scores), arange(key.size(-2)) > arange(query.size(-2)).unsqueeze(1), kHidden);
@@ -62,14 +65,30 @@ attention::Settings settings_of(const Tensor& query, const AttentionOptions& opt
 /// Its inputs are the query, the key, the value and a mask.
 struct Attention final : autograd::Operator {
   Attention(const Shape& of_scores, const attention::Settings& given)
-      : Operator(kOp, Kind::Fast), scores(of_scores), settings(given) {}
+      : Operator(kOp, Kind::Fast), scores(of_scores), settings(given) {
+    factors = 0b111;
+  }
+
+  bool takes_bfloat16(size_t index, const Array& /*input*/) const override {
+    return index < 3 && (gemm::has_fast_pairs() || prefers_onednn());
+  }
+
+  bool gains_from_bfloat16(std::span<const Tensor> x) const override {
+    // Rounding its operands takes as long as the products save, unless each value is used for many scores.
+    constexpr int64_t kShortest = 256;
+    return gemm::has_fast_pairs() && std::min(x[0].size(-2), x[1].size(-2)) >= kShortest;
+  }
 
   Array forward(autograd::Forward& call) override {
     const bool is_fast =
         is_accelerated(call.input(0)) && is_accelerated(call.input(1)) && is_accelerated(call.input(2));
     if (!is_fast || call.needs(3) || prefers_onednn()) return {};
-    for (size_t i = 0; i < 4; ++i) call.save_input(i, call.input(i));
-    attention::Result result = attention::forward(operands(call), settings);
+    std::array<Array, 4> inputs;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = i < 3 && call.narrows() && gemm::has_fast_pairs() ? narrowed(call.input(i)) : call.input(i);
+      call.save_input(i, inputs[i]);
+    }
+    attention::Result result = attention::forward(operands(inputs), settings);
     if (call.records()) call.save_extra(0, lazy_copy(result.output));
     call.save_extra(1, result.statistics);
     return std::move(result.output);
@@ -82,7 +101,8 @@ struct Attention final : autograd::Operator {
   void backward(autograd::Backward& pass) const override {
     attention::Result result{pass.extra(0), pass.extra(1)};
     see_through_lazy_copy(result.output);
-    const auto gradients = attention::backward(operands(pass), settings, result, with_whole_rows(pass.grad()));
+    const auto gradients = attention::backward(operands({pass.input(0), pass.input(1), pass.input(2), pass.input(3)}),
+                                               settings, result, with_whole_rows(pass.grad()));
     for (size_t i = 0; i < gradients.size(); ++i) pass.set(i, gradients[i]);
   }
 
@@ -90,20 +110,20 @@ struct Attention final : autograd::Operator {
 
   Shape batched(const Array& array) const { return join(scores.slice(0, scores.size() - 2), matrix_shape(array)); }
 
-  attention::Operands operands(const auto& call) const {
+  attention::Operands operands(const std::array<Array, 4>& inputs) const {
     Shape shared = scores.slice(0, scores.size() - 2);
     const auto is_shared = [&](const Array& x, int64_t axis) {
       const int64_t own = axis - scores.size() + x.rank();
       return own < 0 || x.shape[own] == 1;
     };
-    for (int64_t axis = shared.size() - 1;
-         axis >= 0 && is_shared(call.input(1), axis) && is_shared(call.input(2), axis); --axis)
+    for (int64_t axis = shared.size() - 1; axis >= 0 && is_shared(inputs[1], axis) && is_shared(inputs[2], axis);
+         --axis)
       shared[axis] = 1;
     const auto operand = [&](size_t i) {
-      const Array& x = call.input(i);
+      const Array& x = inputs[i];
       return with_whole_rows(x).expand(i == 0 ? batched(x) : join(shared, matrix_shape(x)));
     };
-    Array mask = call.input(3);
+    Array mask = inputs[3];
     if (mask.defined()) {
       Shape rows = mask.shape.empty() ? Shape{1} : mask.shape;
       rows.back() = scores.back();
@@ -159,7 +179,8 @@ Tensor attend_in_groups(const Tensor& query, const Tensor& key, const Tensor& va
 }  // namespace
 
 Tensor attention_weights(const Tensor& query, const Tensor& key, const AttentionOptions& options) {
-  return weights_of(query, key, additive(options.attn_mask), settings_of(query, options));
+  const Tensor weights = weights_of(query, key, additive(options.attn_mask), settings_of(query, options));
+  return is_autocast_enabled() ? weights : weights.type_as(query);
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -182,7 +203,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   check_shape(kOp, scores);
   const Array mask = optional_array(options.attn_mask);
   if (mask.defined()) {
-    require(mask.dtype == DType::Bool || mask.dtype == DType::Float32 || mask.dtype == q.dtype,
+    require(mask.dtype == DType::Bool || is_real(mask.dtype) || mask.dtype == q.dtype,
             "{}: attn_mask must be bool or {}, but is {}", kOp, q.dtype, mask.dtype);
     require(broadcast_shapes(kOp, scores, mask.shape) == scores,
             "{}: attn_mask of shape {} does not broadcast to the scores' shape {}", kOp, mask.shape, scores);

@@ -107,14 +107,14 @@ void hide_tile_triangle(Tile scores, int64_t first) {
   });
 }
 
-float dot_floats(const float* a, const float* b, int64_t count) {
+float dot_floats(ConstReals a, ConstReals b, int64_t count) {
   Vector sum = splat(0);
   for_each_vector(count,
                   [&](auto lanes, int64_t i) HWY_ATTR { sum = hn::MulAdd(lanes.load(a + i), lanes.load(b + i), sum); });
   return hn::ReduceSum(kFloats, sum);
 }
 
-HWY_FLATTEN void dot_each_row(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch,
+HWY_FLATTEN void dot_each_row(ConstReals keys, int64_t key_pitch, ConstReals queries, int64_t query_pitch,
                               int64_t count, int64_t size, float scale, const Tile& scores) {
   for (float* row = scores.data; row != scores.data + (scores.rows * kQueries); row += kQueries, keys += key_pitch) {
     Vector values = splat(0);
@@ -125,7 +125,7 @@ HWY_FLATTEN void dot_each_row(const float* keys, int64_t key_pitch, const float*
   }
 }
 
-float largest_in_rows(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
+float largest_in_rows(ConstReals values, int64_t rows, int64_t pitch, int64_t columns) {
   // As integers, magnitudes keep their order and NaN is the largest.
   const hn::RebindToSigned<Floats> integers;
   auto largest = hn::Zero(integers);
@@ -167,12 +167,12 @@ void scale_columns(const Tile& tile, const float* factors) { KILN_SIMD(scale_til
 void add_to(const Tile& tile, const float* other) { KILN_SIMD(add_to_tile)(tile, other); }
 void multiply_by(const Tile& tile, const float* other) { KILN_SIMD(multiply_tile)(tile, other); }
 void hide_triangle(const Tile& scores, int64_t first) { KILN_SIMD(hide_tile_triangle)(scores, first); }
-void dot_rows(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch, int64_t count,
-              int64_t size, float scale, const Tile& scores) {
+void dot_rows(ConstReals keys, int64_t key_pitch, ConstReals queries, int64_t query_pitch, int64_t count, int64_t size,
+              float scale, const Tile& scores) {
   KILN_SIMD(dot_each_row)(keys, key_pitch, queries, query_pitch, count, size, scale, scores);
 }
-float dot(const float* a, const float* b, int64_t count) { return KILN_SIMD(dot_floats)(a, b, count); }
-float largest_magnitude(const float* values, int64_t rows, int64_t pitch, int64_t columns) {
+float dot(ConstReals a, ConstReals b, int64_t count) { return KILN_SIMD(dot_floats)(a, b, count); }
+float largest_magnitude(ConstReals values, int64_t rows, int64_t pitch, int64_t columns) {
   return KILN_SIMD(largest_in_rows)(values, rows, pitch, columns);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include "reals.h"
 
 /// The vector kernels between the matrix products of attention. A tile has a row for each key and a column for each
 /// query, so that softmax needs no sum across a vector, and keys and values are read where they lie.
@@ -31,10 +32,10 @@ void multiply_by(const Tile& tile, const float* other);
 void hide_triangle(const Tile& scores, int64_t first);
 
 /// The scores of `count` queries, at most a vector of them, with zeros in the other columns.
-void dot_rows(const float* keys, int64_t key_pitch, const float* queries, int64_t query_pitch, int64_t count,
-              int64_t size, float scale, const Tile& scores);
-float dot(const float* a, const float* b, int64_t count);
+void dot_rows(ConstReals keys, int64_t key_pitch, ConstReals queries, int64_t query_pitch, int64_t count, int64_t size,
+              float scale, const Tile& scores);
+float dot(ConstReals a, ConstReals b, int64_t count);
 /// Infinite if there is a NaN.
-float largest_magnitude(const float* values, int64_t rows, int64_t pitch, int64_t columns);
+float largest_magnitude(ConstReals values, int64_t rows, int64_t pitch, int64_t columns);
 
 }  // namespace kiln::attention

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "array_math.h"
 #include "batch_norm/kernels.h"
 #include "derived.h"
 #include "fusion/chain.h"
@@ -50,10 +51,10 @@ bool has_distant_mean(const Problem& problem) {
 
 /// Subtracts the mean first, which no fused pass can.
 Array centred(const Problem& problem, const Array& scale) {
-  const auto* x = problem.x.read<float>();
+  const ConstReals x = problem.x.read_reals();
   const profile::Span span({"batch_norm", "forward", "kiln:centred"}, problem.x.shape);
-  Array y = Array::channels_last(problem.x.shape);
-  auto* out = y.write<float>();
+  Array y = Array::channels_last(problem.x.shape, problem.x.dtype);
+  const Reals out = y.write_reals();
   const std::array values{problem.mean.read<float>(), scale.read<float>(), problem.bias.read<float>()};
   const int64_t channels = problem.channels();
   parallel_for(problem.pixels(), kGrain / channels, [&](int64_t begin, int64_t end) {
@@ -80,8 +81,7 @@ Normalized forward(const Problem& problem) {
 
 Gradients backward(const Problem& problem, Array gradient, bool needs_input) {
   // In eval mode the input's factor is 0, which would turn its infinities into NaN.
-  if (!problem.training && !all_finite(problem.x))
-    return kReference.backward(problem, std::move(gradient), needs_input);
+  if (!problem.training && !all_finite(problem.x)) return kReference.backward(problem, widened(gradient), needs_input);
   const int64_t channels = problem.channels();
   fusion::NormGradient recipe = fusion::unwrap(std::move(gradient), problem.x, problem.mean);
   channelwise::Sums sums = recipe.sums();

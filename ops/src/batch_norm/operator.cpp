@@ -11,6 +11,7 @@
 #include "elementwise/program.h"
 #include "fusion/chain.h"
 #include "kernels/arguments.h"
+#include "kernels/in_float32.h"
 #include "linear_map.h"
 
 namespace kiln {
@@ -56,9 +57,13 @@ struct BatchNorm final : Operator {
     if (!options.training) options.sum_over_ranks = nullptr;
   }
 
+  bool takes_bfloat16(size_t index, const Array& input) const override {
+    return index == 0 && fusion::may_defer(input);
+  }
+
   Array forward(Forward& call) override {
     const Shape channels{call.input(0).shape[1]};
-    const DType dtype = call.input(0).dtype;
+    const DType dtype = widened(call.input(0).dtype);
     // The running statistics are copied for backward, because a later call in training changes them.
     const auto statistic = [&](const Array& running) {
       if (options.training) return Array::empty(channels, dtype);
@@ -111,7 +116,7 @@ struct BatchNorm final : Operator {
     }
     // With the channels last, their values broadcast.
     const Tensor x = pass.tracked_input(0).transpose(1, -1);
-    const Tensor dy = pass.tracked_grad().transpose(1, -1);
+    const Tensor dy = pass.tracked_grad().to(widened(x.dtype())).transpose(1, -1);
     Shape pixels = Shape::filled(x.dim() - 1, 0);
     std::iota(pixels.begin(), pixels.end(), 0);
     const auto average = [&](const Tensor& values) {
@@ -155,6 +160,13 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
   require_per_channel(kOp, x, "running_var", optional_array(running_var), x.shape[1]);
   require_per_channel(kOp, x, "weight", optional_array(weight), x.shape[1]);
   require_per_channel(kOp, x, "bias", optional_array(bias), x.shape[1]);
+  if (options.training && (is_bfloat16(running_mean) || is_bfloat16(running_var))) {
+    const std::array wide{running_mean.detach().to(DType::Float32), running_var.detach().to(DType::Float32)};
+    Tensor y = batch_norm(std::move(input), wide[0], wide[1], weight, bias, options);
+    running_mean.detach().copy_(wide[0]);
+    running_var.detach().copy_(wide[1]);
+    return y;
+  }
   const auto constant = [](const Tensor& t) { return t.defined() && t.requires_grad() ? t.detach() : t; };
   return call(BatchNorm(options), std::move(input), weight, bias, constant(running_mean), constant(running_var));
 }

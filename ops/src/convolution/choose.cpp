@@ -6,6 +6,7 @@
 #include "convolution/scatter.h"
 #include "kernels/choice.h"
 #include "kernels/gemm.h"
+#include "kernels/pairs.h"
 
 namespace kiln::conv {
 namespace {
@@ -40,7 +41,8 @@ bool direct_wins(const ConvGeometry& g) {
   if (g.transposed ? g.out_channels < 16 : g.in_channels < (g.rank == 2 ? 16 : 4)) return true;
   constexpr int64_t kMostCachedWeights = 196608;
   const int64_t weights = g.weight_shape().numel();
-  if (volume(g.stride) == 1 || weights > kMostCachedWeights) return false;
+  if (volume(g.stride) == 1 || weights > (g.narrows ? 2 : 1) * kMostCachedWeights) return false;
+  if (g.narrows && !gemm::has_fast_pairs()) return false;
   // Creating a deconvolution's primitives takes as long as running them on this much, and comes again with each shape.
   constexpr double kFlopsOfACreation = 4e8;
   if (g.transposed && g.flops() <= kFlopsOfACreation) return true;
@@ -48,7 +50,8 @@ bool direct_wins(const ConvGeometry& g) {
   constexpr int64_t kFewestPixels = 1024;
   constexpr int64_t kWeightsThatAPixelRepays = 96;
   return (g.transposed || !g.inference) &&
-         g.batch * volume(g.transposed ? g.in : g.out) >= std::max(kFewestPixels, weights / kWeightsThatAPixelRepays);
+         g.batch * volume(g.transposed ? g.in : g.out) >=
+             std::max(kFewestPixels, weights / kWeightsThatAPixelRepays / (g.narrows ? 2 : 1));
 }
 
 }  // namespace
@@ -57,7 +60,9 @@ const Kernel& choose(const ConvGeometry& g, const Array& x) {
   if (!is_accelerated(x) || g.out_channels == 0) return kReference;
   if (prefers_onednn() || g.dilation != Triple{1, 1, 1}) return kOneDnn;
 
-  if (g.rank == 2 && !g.transposed && winograd_wins(g)) return kWinograd;
+  // It saves about as much as AVX512-BF16 does, and far less than AMX.
+  const bool has_tiles = g.narrows && bfloat16_unit() == BFloat16Unit::Tiles;
+  if (g.rank == 2 && !g.transposed && !has_tiles && winograd_wins(g)) return kWinograd;
   // The kernels below read from padded copies.
   if (!fusion_enabled() || !can_pad(g.transposed ? g.adjoint() : g)) return kOneDnn;
   if (g.groups > 1) return depthwise_wins(g) ? kDepthwise : kOneDnn;
@@ -65,6 +70,11 @@ const Kernel& choose(const ConvGeometry& g, const Array& x) {
     return kPointwise;
   }
   return direct_wins(g) ? kDirect : kOneDnn;
+}
+
+bool gains_from_bfloat16(const ConvGeometry& g) {
+  constexpr double kFewestFlops = 5e7;
+  return g.flops() >= kFewestFlops;
 }
 
 }  // namespace kiln::conv

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "array_math.h"
 #include "convolution/depthwise_rows.h"
 #include "convolution/kernels.h"
 #include "derived.h"
@@ -119,7 +120,7 @@ Partition output_rows(const ConvGeometry& g) {
 Buffer by_tap(const ConvGeometry& g, const Array& weight, bool by_input) {
   const int64_t members = g.group_inputs();
   const int64_t size = members * g.taps();
-  const PackedInput plain(weight, nullptr);
+  const PackedInput plain(widened(weight), nullptr);
   Buffer result = Buffer::floats(size * g.in_channels);
   if (!by_input || members == 1) {
     gemm::transpose(plain.data(), size, g.in_channels, size, result.data<float>(), g.in_channels);
@@ -138,13 +139,14 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
   const profile::Span span({"convolution", "forward", "kiln:depthwise"}, x.shape, g.flops());
   const auto weights =
       derived::get_if(g.inference, {weight}, cache::Signature(), [&] { return by_tap(g, weight, false); });
-  fusion::PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
+  fusion::PixelWriter y(Array::channels_last(g.output_shape(), g.out_type), bias, epilogue);
   output_rows(g).run([&](int64_t part, int64_t begin, int64_t end) {
     InputTaps taps(g, reader);
+    const Buffer scratch = y.scratch_for(g.out[2]);
     for (int64_t row = begin; row < end; ++row) {
-      depthwise::weigh(taps.of(row / g.out[1], row % g.out[1]), weights->data<float>(),
-                       y.data() + (row * g.out[2] * g.in_channels), g.in_channels);
-      y.written(part, row * g.out[2], g.out[2]);
+      float* values = y.place_of(row * g.out[2], scratch);
+      depthwise::weigh(taps.of(row / g.out[1], row % g.out[1]), weights->data<float>(), values, g.in_channels);
+      y.written(part, row * g.out[2], g.out[2], values);
     }
   });
   return std::move(y).finish();
@@ -157,7 +159,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
                            g.flops() * (x.defined() && weight.defined() ? 2 : 1));
   Gradients result;
   const Buffer weights = weight.defined() ? by_tap(g, weight, true) : Buffer();
-  auto dx = weights ? std::optional(fusion::gradient_writer(g.input_shape(), x)) : std::nullopt;
+  auto dx = weights ? std::optional(fusion::gradient_writer(g.input_shape(), g.in_type, x)) : std::nullopt;
   const Partition partition = output_rows(g);
   const int64_t size = g.group_inputs() * g.taps();
   const PartialSums sums(partition, size * g.in_channels);
@@ -165,14 +167,16 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
     GradientRows gradient(g, upstream);
     auto taps = reader ? std::optional<InputTaps>(std::in_place, g, *reader) : std::nullopt;
     float* sum = sums.zeroed(part);
+    const Buffer scratch = dx ? dx->scratch_for(g.in[2]) : Buffer();
     for (int64_t task = begin; task < end; ++task) {
       const auto [image, row] = std::div(task, g.out[1]);
       if (taps) depthwise::add_products(taps->of(image, row), gradient.at(image, row), sum);
       const int64_t last = row + 1 == g.out[1] ? g.in[1] : std::min(g.in[1], (row + 1) * g.stride[1]);
       for (int64_t input_row = row * g.stride[1]; dx && input_row < last; ++input_row) {
         const int64_t first = ((image * g.in[1]) + input_row) * g.in[2];
-        gradient.write_input_row(image, input_row, weights.data<float>(), dx->data() + (first * g.in_channels));
-        dx->written(part, first, g.in[2]);
+        float* values = dx->place_of(first, scratch);
+        gradient.write_input_row(image, input_row, weights.data<float>(), values);
+        dx->written(part, first, g.in[2], values);
       }
     }
   });

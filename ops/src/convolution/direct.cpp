@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "array_math.h"
 #include "convolution/kernels.h"
 #include "convolution/neighbours.h"
 #include "convolution/scatter.h"
@@ -10,6 +11,7 @@
 #include "derived.h"
 #include "elementwise/vector_loops.h"
 #include "kernels/gemm.h"
+#include "kernels/pairs.h"
 #include "kernels/partial_sums.h"
 #include "packed.h"
 #include "profile.h"
@@ -21,6 +23,8 @@ using direct::Axis;
 using direct::Bands;
 using fusion::PixelReader;
 using fusion::PixelWriter;
+
+bool has_pairs(const ConvGeometry& g) { return g.narrows && gemm::has_fast_pairs(); }
 
 /// Calls `visit(its three phases' numbers)` for each phase of the output, in the order of those.
 void for_each_phase(const Bands& bands, FunctionRef<void(const Triple&)> visit) {
@@ -48,18 +52,19 @@ void for_each_tap(const Bands& bands, const Triple& phase, FunctionRef<void(int6
   }
 }
 
-/// The weights in panels, with a row for each input of each tap, in the order of the phases.
-Buffer packed(const Bands& bands, const Array& weight) {
+/// The weights in panels, with a row for each input of each tap, in the order of the phases. A row has `together`
+/// inputs.
+Buffer packed(const Bands& bands, const Array& weight, int64_t together) {
   const ConvGeometry& g = bands.g;
   std::vector<int64_t> order;
   for_each_phase(bands, [&](const Triple& phase) {
     for_each_tap(bands, phase, [&](int64_t tap, int64_t, bool) { order.push_back(tap); });
   });
-  const PackedInput plain(weight, nullptr);
+  const PackedInput plain(widened(weight), nullptr);
   const int64_t taps = g.taps();
   const int64_t depth = g.in_channels * taps;
   const int64_t width = gemm::panel_width();
-  Buffer result = Buffer::floats(depth * round_up(g.out_channels, width));
+  Buffer result = Buffer::floats(depth / together * round_up(g.out_channels, width));
   parallel_for(ceil_div(g.out_channels, width), ceil_div(kGrain / 4, depth * width), [&](int64_t begin, int64_t end) {
     const Buffer buffer = Buffer::floats(depth * width);
     auto* by_input = buffer.data<float>();
@@ -70,10 +75,12 @@ Buffer packed(const Bands& bands, const Array& weight) {
         gemm::transpose(plain.data() + (((input * g.out_channels) + first) * taps), taps, count, taps,
                         by_input + (input * taps * width), width);
       }
-      float* to = result.data<float>() + (first * depth);
+      float* to = result.data<float>() + (first * depth / together);
       for (const int64_t tap : order) {
-        elementwise::copy_rows(to, width, by_input + (tap * width), 1, taps * width, g.in_channels, count);
-        to += g.in_channels * width;
+        const float* from = by_input + (tap * width);
+        together == 2 ? gemm::pair_rows(from, taps * width, g.in_channels, count, to, width)
+                      : elementwise::copy_rows(to, width, from, 1, taps * width, g.in_channels, count);
+        to += g.in_channels / together * width;
       }
     }
   });
@@ -82,17 +89,17 @@ Buffer packed(const Bands& bands, const Array& weight) {
 
 /// The products of one phase.
 struct Tables {
-  Tables(const Bands& bands, const Triple& its_phase) : phase(its_phase) {
+  Tables(const Bands& bands, const Triple& its_phase, int64_t together) : phase(its_phase) {
     const ConvGeometry& g = bands.g;
     const auto& [depth, height, width] = bands.axes;
     for_each_tap(bands, phase, [&](int64_t /*tap*/, int64_t place, bool starts_row) {
       ++taps;
-      if (starts_row) segments.push_back(place);
+      if (starts_row) segments.push_back(place / together);
     });
     for (int64_t plane = 0; plane < bands.planes; ++plane) {
       for (int64_t row = 0; row < std::min(bands.rows, height.outputs_of(phase[1])); ++row) {
         for (int64_t column = 0; column < width.outputs_of(phase[2]); ++column) {
-          patches.push_back(bands.patch(plane, row, column));
+          patches.push_back(bands.patch(plane, row, column) / together);
           const int64_t line = (plane * g.out[1]) + (row * height.out_step) + phase[1];
           results.push_back(((line * g.out[2]) + (column * width.out_step) + phase[2]) * g.out_channels);
         }
@@ -111,44 +118,50 @@ void correlate(const Neighbours& neighbours, const PixelReader& x, const Array& 
   const ConvGeometry& g = neighbours.joint();
   const int64_t joined = neighbours.count();
   const Bands bands(g);
+  // In bfloat16, two channels take the place of one.
+  const int64_t together = has_pairs(g) && g.in_channels % 2 == 0 ? 2 : 1;
   std::vector<Tables> phases;
-  for_each_phase(bands, [&](const Triple& phase) { phases.emplace_back(bands, phase); });
-  cache::Signature key(joined, g.transposed);
+  for_each_phase(bands, [&](const Triple& phase) { phases.emplace_back(bands, phase, together); });
+  cache::Signature key(joined, g.transposed, together);
   for (size_t axis = 0; axis < 3; ++axis)
     key.add(g.stride[axis]).add(g.padding[axis]).add(bands.axes[axis].phases.size());
-  const auto weights =
-      derived::get_if(g.inference, {weight}, key, [&] { return packed(bands, neighbours.joint_weights(weight)); });
-  const int64_t inputs = g.in_channels;
+  const auto weights = derived::get_if(g.inference, {weight}, key,
+                                       [&] { return packed(bands, neighbours.joint_weights(weight), together); });
+  const int64_t inputs = g.in_channels / together;
   const int64_t width = gemm::panel_width();
   bands.partition().run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer input = bands.input_buffer();
-    bands.cover(begin, end, x, input.data<float>(), [&](const Bands::Band& band) {
-      Lookahead next = gemm::lookahead(band.pixels * g.taps() * inputs * g.out_channels / std::ssize(phases));
-      y.look_ahead(joined * (band.first_pixel + band.pixels), joined * band.pixels, next);
-      const float* of_phase = weights->data<float>();
-      for (const Tables& t : phases) {
-        const int64_t rows = std::min(band.rows, bands.axes[1].outputs_of(t.phase[1]) - band.first_row);
-        const int64_t depth = t.segments.empty() ? 0 : t.taps * inputs / std::ssize(t.segments);
-        if (t.phase[0] == band.depth_phase) {
-          gemm::multiply({.rows = band.planes * rows * bands.axes[2].outputs_of(t.phase[2]),
-                          .columns = g.out_channels,
-                          .depth = depth,
-                          .a = input.data<float>(),
-                          .a_rows = {.table = t.patches.data()},
-                          .b = of_phase,
-                          .b_step = width,
-                          .b_panel = g.taps() * inputs * width,
-                          .c = y.data() + (band.first_pixel * g.out_channels),
-                          .c_rows = {.table = t.results.data()},
-                          .segments = std::ssize(t.segments),
-                          .a_segments = {.table = t.segments.data()},
-                          .b_segment = depth * width,
-                          .lookahead = depth > 0 ? &next : nullptr});
-        }
-        of_phase += t.taps * inputs * width;
-      }
-      y.written(part, joined * band.first_pixel, joined * band.pixels);
-    });
+    const Buffer scratch = y.scratch_for(joined * bands.planes * bands.rows * bands.axes[1].out_step * g.out[2]);
+    bands.cover(
+        begin, end, x, {input.data(), together == 2 ? DType::BFloat16 : DType::Float32}, [&](const Bands::Band& band) {
+          float* values = y.place_of(joined * band.first_pixel, scratch);
+          Lookahead next = gemm::lookahead(band.pixels * g.taps() * inputs * g.out_channels / std::ssize(phases));
+          y.look_ahead(joined * (band.first_pixel + band.pixels), joined * band.pixels, next);
+          const float* of_phase = weights->data<float>();
+          for (const Tables& t : phases) {
+            const int64_t rows = std::min(band.rows, bands.axes[1].outputs_of(t.phase[1]) - band.first_row);
+            const int64_t depth = t.segments.empty() ? 0 : t.taps * inputs / std::ssize(t.segments);
+            if (t.phase[0] == band.depth_phase) {
+              gemm::multiply({.rows = band.planes * rows * bands.axes[2].outputs_of(t.phase[2]),
+                              .columns = g.out_channels,
+                              .depth = depth,
+                              .a = input.data<float>(),
+                              .a_rows = {.table = t.patches.data()},
+                              .b = of_phase,
+                              .b_step = width,
+                              .b_panel = g.taps() * inputs * width,
+                              .c = values,
+                              .c_rows = {.table = t.results.data()},
+                              .segments = std::ssize(t.segments),
+                              .a_segments = {.table = t.segments.data()},
+                              .b_segment = depth * width,
+                              .lookahead = depth > 0 ? &next : nullptr,
+                              .has_pairs = together == 2});
+            }
+            of_phase += t.taps * inputs * width;
+          }
+          y.written(part, joined * band.first_pixel, joined * band.pixels, values);
+        });
   });
 }
 
@@ -170,30 +183,50 @@ Array weight_gradient(const Neighbours& neighbours, const PixelReader& x, const 
   });
   std::vector<int64_t> rows(bands.planes * bands.rows);
   for (int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = bands.patch(i / bands.rows, i % bands.rows, 0);
+  // In bfloat16, each value of the input is paired with that of the next window in its row.
+  const bool pairs = has_pairs(g);
+  const DType dtype = pairs ? DType::BFloat16 : DType::Float32;
+  const int64_t step = bands.patch(0, 0, 1);
+  const int64_t depth = pairs ? gemm::pairs_in(g.out[2]) : g.out[2];
+  const int64_t length = bands.planes * bands.plane_pitch;
   const PartialSums sums(partition, size * g.out_channels);
   partition.run([&](int64_t part, int64_t begin, int64_t end) {
-    const Buffer input = bands.input_buffer();
-    const Buffer scratch = dy.scratch_for(joined * std::ssize(rows) * g.out[2]);
+    const Buffer input = Buffer::floats(length + step);
+    const Buffer scratch = pairs ? Buffer::floats(std::ssize(rows) * g.out[2] * g.out_channels)
+                                 : dy.scratch_for(joined * std::ssize(rows) * g.out[2]);
+    const Buffer input_pairs = pairs ? bands.input_buffer() : Buffer();
+    const Buffer gradient_pairs = pairs ? Buffer::floats(std::ssize(rows) * depth * g.out_channels) : Buffer();
+    // The last window of an odd row has a partner, whose gradient is zero. It must be a number.
+    if (pairs) std::fill_n(input.data<float>(), length + step, 0);
     float* sum = sums.zeroed(part);
-    bands.cover(begin, end, x, input.data<float>(), [&](const Bands::Band& band) {
-      Lookahead next = gemm::lookahead(band.pixels * size * g.out_channels);
+    bands.cover(begin, end, x, {input.data(), dtype}, [&](const Bands::Band& band) {
+      Lookahead next = gemm::lookahead(band.planes * band.rows * depth * size * g.out_channels);
       dy.look_ahead(joined * (band.first_pixel + band.pixels), joined * band.pixels, next);
-      const float* gradient = dy.read(joined * band.first_pixel, joined * band.pixels, scratch.data<float>());
+      const ConstReals gradient =
+          pairs ? dy.view(joined * band.first_pixel, joined * band.pixels, {scratch.data(), dtype})
+                : dy.read(joined * band.first_pixel, joined * band.pixels, scratch.data<float>());
+      if (pairs)
+        gemm::pair_rows({input.data(), dtype}, step, 2, band.planes * bands.plane_pitch, input_pairs.data<float>(), 0);
+      for (int64_t row = 0; pairs && row < band.planes * band.rows; ++row) {
+        gemm::pair_rows(gradient + (row * g.out[2] * g.out_channels), g.out_channels, g.out[2], g.out_channels,
+                        gradient_pairs.data<float>() + (row * depth * g.out_channels), g.out_channels);
+      }
       gemm::multiply({.rows = size,
                       .columns = g.out_channels,
-                      .depth = g.out[2],
-                      .a = input.data<float>(),
+                      .depth = depth,
+                      .a = (pairs ? input_pairs : input).data<float>(),
                       .a_rows = {.table = sources.data()},
-                      .a_step = bands.patch(0, 0, 1),
-                      .b = gradient,
+                      .a_step = pairs ? 2 * step : step,
+                      .b = pairs ? gradient_pairs.data<float>() : gradient.floats(),
                       .b_step = g.out_channels,
                       .c = sum,
                       .c_rows = {.table = targets.data()},
                       .accumulate = true,
                       .segments = band.planes * band.rows,
                       .a_segments = {.table = rows.data()},
-                      .b_segment = g.out[2] * g.out_channels,
-                      .lookahead = &next});
+                      .b_segment = depth * g.out_channels,
+                      .lookahead = &next,
+                      .has_pairs = pairs});
     });
   });
   Array dw = Array::empty(g.weight_shape());
@@ -203,6 +236,8 @@ Array weight_gradient(const Neighbours& neighbours, const PixelReader& x, const 
 
 const char* name_of(const ConvGeometry& g) { return g.transposed ? "deconvolution" : "convolution"; }
 
+const char* kernel_of(const ConvGeometry& g) { return has_pairs(g) ? "kiln:direct bf16" : "kiln:direct"; }
+
 Array run(const ConvGeometry& g, const Array& x, const PixelReader& reader, const Array& weight, PixelWriter y) {
   suits_scatter(g) ? scatter(g.adjoint(), reader, weight, y) : correlate(Neighbours(g, x), reader, weight, y);
   return std::move(y).finish();
@@ -211,8 +246,8 @@ Array run(const ConvGeometry& g, const Array& x, const PixelReader& reader, cons
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
   const PixelReader reader(x);
-  const profile::Span span({name_of(g), "forward", "kiln:direct"}, x.shape, g.flops());
-  return run(g, x, reader, weight, {Array::channels_last(g.output_shape()), bias, epilogue});
+  const profile::Span span({name_of(g), "forward", kernel_of(g)}, x.shape, g.flops());
+  return run(g, x, reader, weight, {Array::channels_last(g.output_shape(), g.out_type), bias, epilogue});
 }
 
 Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
@@ -220,13 +255,13 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   Gradients result;
   if (x.defined()) {
     const PixelReader reader(x);
-    const profile::Span span({name_of(g), "backward weights", "kiln:direct"}, x.shape, g.flops());
+    const profile::Span span({name_of(g), "backward weights", kernel_of(g)}, x.shape, g.flops());
     result.weight = g.transposed ? weight_gradient(Neighbours(g.adjoint()), upstream, reader)
                                  : weight_gradient(Neighbours(g), reader, upstream);
   }
   if (weight.defined()) {
-    const profile::Span span({name_of(g), "backward data", "kiln:direct"}, g.input_shape(), g.flops());
-    result.input = run(g.adjoint(), dy, upstream, weight, fusion::gradient_writer(g.input_shape(), x));
+    const profile::Span span({name_of(g), "backward data", kernel_of(g)}, g.input_shape(), g.flops());
+    result.input = run(g.adjoint(), dy, upstream, weight, fusion::gradient_writer(g.input_shape(), g.in_type, x));
   }
   return result;
 }

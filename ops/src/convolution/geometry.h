@@ -1,5 +1,6 @@
 #pragma once
 
+#include <kiln/dtype.h>
 #include <kiln/ops/convolution.h>
 
 #include "kernels/arguments.h"
@@ -23,6 +24,10 @@ struct ConvGeometry {
   Triple padding;  ///< Before the first element. That after the last follows from the sizes.
   /// No backward pass follows, so what is worked out from the weights is worth keeping for the next call.
   bool inference = false;
+  /// It may multiply in bfloat16, and its arrays may be of either type.
+  bool narrows = false;
+  DType in_type = DType::Float32;
+  DType out_type = DType::Float32;
 
   Shape input_shape() const { return join({batch, in_channels}, last_axes(in, rank)); }
   Shape output_shape() const { return join({batch, out_channels}, last_axes(out, rank)); }
@@ -47,12 +52,12 @@ struct ConvGeometry {
 
   /// The operator whose forward pass is this one's input gradient, with the same weights.
   ConvGeometry adjoint() const {
-    return {rank, !transposed, batch,  groups,   out_channels, in_channels, out,
-            in,   kernel,      stride, dilation, padding,      inference};
+    return {rank,   !transposed, batch,    groups,  out_channels, in_channels, out,      in,
+            kernel, stride,      dilation, padding, inference,    narrows,     out_type, in_type};
   }
 
   void sign(cache::Signature& key) const {
-    key.add(rank).add(transposed).add(batch).add(groups).add(in_channels).add(out_channels).add(inference);
+    key.add(rank).add(transposed).add(batch).add(groups).add(in_channels).add(out_channels).add(inference).add(narrows);
     for (const Triple* values : {&in, &out, &kernel, &stride, &dilation, &padding}) {
       for (const int64_t value : *values) key.add(value);
     }

@@ -43,5 +43,7 @@ extern const Kernel kWinograd;
 
 /// Depends on the geometry, the settings and the CPU. Winograd itself hands an input with an outlier to oneDNN.
 const Kernel& choose(const ConvGeometry& geometry, const Array& x);
+/// Whether one of float32 arrays is faster if it narrows.
+bool gains_from_bfloat16(const ConvGeometry& geometry);
 
 }  // namespace kiln::conv

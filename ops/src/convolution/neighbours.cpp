@@ -50,7 +50,7 @@ void Neighbours::for_each_row(FunctionRef<void(int64_t, int64_t)> visit) const {
 
 Array Neighbours::joint_weights(const Array& weight) const {
   if (count_ == 1) return weight;
-  const PackedInput from(weight, nullptr);
+  const PackedInput from(widened(weight), nullptr);
   Array result = filled(joint_.weight_shape(), 0, DType::Float32);
   auto* to = result.write<float>();
   for_each_row([&](int64_t one, int64_t all) { std::copy_n(from.data() + one, single_.kernel[2], to + all); });

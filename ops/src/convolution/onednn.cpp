@@ -4,6 +4,7 @@
 #include "convolution/kernels.h"
 #include "fork_and_exit.h"
 #include "fusion/layer_weights.h"
+#include "fusion/pixel_reader.h"
 #include "primitive.h"
 
 namespace kiln::conv {
@@ -32,12 +33,17 @@ struct Entry {
   LayoutPtr weights;
 };
 
-/// `describe<Op>(descriptors, engine, attributes)` builds the primitive, which has its weights as `weights_argument`.
+DType type_of(const ConvGeometry& g) { return g.narrows ? DType::BFloat16 : DType::Float32; }
+
+/// `describe<Op>(descriptors, engine, attributes)` builds the primitive, which has `weights` as `weights_argument`.
 template <class Describe>
-auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g, int weights_argument,
-           const Describe& describe) {
+auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g, const Array& weights,
+           int weights_argument, const Describe& describe) {
+  key.add(weights.dtype);
   return cached(cache, std::move(key), [&] {
-    const Descriptors d(g);
+    const auto type = onednn_type(type_of(g));
+    const Descriptors as_stored(g, type, onednn_type(weights.dtype), type);
+    const Descriptors d = weights_argument == DNNL_ARG_DIFF_WEIGHTS ? as_stored : Descriptors(g, type, type, type);
     Primitive primitive(
         cache,
         [&](const auto& engine, const auto& attributes) -> dnnl::primitive_desc_base {
@@ -45,42 +51,44 @@ auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g,
           return describe.template operator()<Convolution>(d, engine, attributes);
         },
         g.flops());
-    LayoutPtr layout = Layout::make(primitive.desc(weights_argument), d.plain_weights);
+    LayoutPtr layout = Layout::make(primitive.desc(weights_argument), as_stored.plain_weights);
     return Entry{std::move(primitive), std::move(layout)};
   });
 }
 
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
-  if (process::is_exiting()) return kReference.forward(g, x, weight, bias, epilogue);
+  if (process::is_exiting())
+    return fusion::apply(epilogue, to_dtype(kReference.forward(g, widened(x), widened(weight), bias, {}), g.out_type));
   // With post-ops, oneDNN finishes a deconvolution in scalar code.
   const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue, g.inference ? g.out_channels : 0);
   const bool has_bias = bias.defined() || post.scale.defined();
-  const auto found = entry(caches_of(g).forward, cache::Signature(g, has_bias, post), g, DNNL_ARG_WEIGHTS,
+  const auto found = entry(caches_of(g).forward, cache::Signature(g, has_bias, post), g, weight, DNNL_ARG_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
                              return d.forward<Op>(engine, post.added_to(attributes, d.y),
                                                   has_bias ? contiguous_desc({g.out_channels}) : memory::desc());
                            });
-  const auto* input = x.read<float>();
+  const Array source = g.narrows ? fusion::in_bfloat16(x, /*is_forward=*/true) : x;
+  const auto* input = source.read_bytes();
   const fusion::LayerWeights layer(weight, bias, post, found->weights, g.inference);
-  Array y = Array::channels_last(g.output_shape());
+  Array y = Array::channels_last(g.output_shape(), type_of(g));
   found->primitive.run({{DNNL_ARG_SRC, input},
                         {DNNL_ARG_WEIGHTS, layer.weight()},
                         {DNNL_ARG_BIAS, layer.bias()},
-                        {fusion::PostOps::kResidualArgument, post.residual.read<float>()},
-                        {DNNL_ARG_DST, y.write<float>()}});
+                        {fusion::PostOps::kResidualArgument, post.residual.read_bytes()},
+                        {DNNL_ARG_DST, y.write_bytes()}});
   return fusion::apply(g.transposed ? epilogue : post.rest, std::move(y));
 }
 
 Array input_gradient(const ConvGeometry& g, const Array& dy, const Array& weight) {
-  const auto found = entry(caches_of(g).data, cache::Signature(g), g, DNNL_ARG_WEIGHTS,
+  const auto found = entry(caches_of(g).data, cache::Signature(g), g, weight, DNNL_ARG_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
                              return d.backward(Op::kData, Op::kAlgorithm, engine, attributes);
                            });
-  Array dx = Array::channels_last(g.input_shape());
-  found->primitive.run({{DNNL_ARG_DIFF_DST, dy.read<float>()},
+  Array dx = Array::channels_last(g.input_shape(), type_of(g));
+  found->primitive.run({{DNNL_ARG_DIFF_DST, dy.read_bytes()},
                         {DNNL_ARG_WEIGHTS, PackedInput(weight, found->weights).data()},
-                        {DNNL_ARG_DIFF_SRC, dx.write<float>()}});
+                        {DNNL_ARG_DIFF_SRC, dx.write_bytes()}});
   return dx;
 }
 
@@ -104,7 +112,7 @@ bool strides_across_input(const ConvGeometry& g) {
 Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
   if (strides_across_input(g.transposed ? g.adjoint() : g)) {
     if (g.transposed) return weight_gradient(g.adjoint(), dy, x);
-    if (!can_pad(g)) return kReference.backward(g, x, {}, dy).weight;
+    if (!can_pad(g)) return kReference.backward(g, widened(x), {}, widened(dy)).weight;
     return weight_gradient(without_padding(g), padded(g, x, 0), dy);
   }
   // oneDNN's own way with strided 1x1 kernels is wrong for few channels, and overruns its scratchpad.
@@ -115,21 +123,28 @@ Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
     return g.transposed ? weight_gradient(dense, x, subsampled(g, dy, g.in))
                         : weight_gradient(dense, subsampled(g, x, g.out), dy);
   }
-  const auto found = entry(caches_of(g).weights, cache::Signature(g), g, DNNL_ARG_DIFF_WEIGHTS,
+  Array dw = Array::empty(g.weight_shape());
+  const auto found = entry(caches_of(g).weights, cache::Signature(g), g, dw, DNNL_ARG_DIFF_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
                              return d.backward(Op::kWeights, Op::kAlgorithm, engine, attributes, /*bias=*/nullptr);
                            });
-  Array dw = Array::empty(g.weight_shape());
   const PackedOutput packed(dw, found->weights);
   found->primitive.run(
-      {{DNNL_ARG_SRC, x.read<float>()}, {DNNL_ARG_DIFF_DST, dy.read<float>()}, {DNNL_ARG_DIFF_WEIGHTS, packed.data()}});
+      {{DNNL_ARG_SRC, x.read_bytes()}, {DNNL_ARG_DIFF_DST, dy.read_bytes()}, {DNNL_ARG_DIFF_WEIGHTS, packed.data()}});
   packed.finish();
   return dw;
 }
 
 Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& dy) {
-  if (process::is_exiting()) return kReference.backward(g, x, weight, dy);
-  return one_by_one<input_gradient, weight_gradient>(g, x, weight, dy);
+  if (process::is_exiting()) return kReference.backward(g, widened(x), widened(weight), widened(dy));
+  const Array source = g.narrows && x.defined() ? fusion::in_bfloat16(x, /*is_forward=*/false) : x;
+  Gradients result = one_by_one<input_gradient, weight_gradient>(g, source, weight, dy);
+  // No other pass reads a float32 weight as it is, so it takes on the layout in which the optimizer gets its gradient.
+  if (g.narrows && x.defined() && weight.defined() && weight.dtype == DType::Float32 && !getenv("XL")) {
+    if (const LayoutPtr layout = packed_layout(result.weight); layout && !packed_layout(weight))
+      PackedInput(weight, layout);
+  }
+  return result;
 }
 
 }  // namespace

@@ -18,10 +18,18 @@ struct Convolution final : Operator {
   enum Of : uint8_t { Input, Weight, Output };
 
   Convolution(const char* op, const ConvGeometry& geometry, Of result = Output, bool derivative = false)
-      : Operator(op, Kind::Fast), g(geometry), of(result), is_derivative(derivative) {}
+      : Operator(op, Kind::Fast), g(geometry), of(result), is_derivative(derivative) {
+    factors = derivative ? 0 : 0b11;
+  }
+
+  bool takes_bfloat16(size_t index, const Array& /*input*/) const override { return index < 2 && !is_derivative; }
+  bool gains_from_bfloat16(std::span<const Tensor> /*inputs*/) const override { return conv::gains_from_bfloat16(g); }
 
   Array forward(Forward& call) override {
     g.inference = !call.records() && !is_derivative;
+    g.narrows = call.narrows();
+    g.in_type = g.narrows ? call.input(0).dtype : DType::Float32;
+    g.out_type = g.narrows ? DType::BFloat16 : DType::Float32;
     const auto operand = [&](size_t i) {
       return role_of(i) == Weight ? call.input(i) : to_channels_last(call.take(i));
     };
@@ -38,7 +46,8 @@ struct Convolution final : Operator {
       return kernel->forward(g, in[0], in[1], in[2], epilogue);
     };
     const Shape shape = g.output_shape();
-    return fusion::may_defer(a) ? fusion::defer(shape, channels_last_strides(shape), inputs, run) : run(inputs, {});
+    return fusion::may_defer(a) ? fusion::defer(shape, channels_last_strides(shape), g.out_type, inputs, run)
+                                : run(inputs, {});
   }
 
   void backward(Backward& pass) const override {

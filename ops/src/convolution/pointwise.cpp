@@ -2,15 +2,18 @@
 
 #include "array_math.h"
 #include "convolution/kernels.h"
+#include "kernels/pairs.h"
 #include "linear/product.h"
 
 namespace kiln::conv {
 namespace {
 
 product::Layer layer_of(const ConvGeometry& g) {
-  const auto route =
-      g.inference ? product::Route::Bands : product::route_for(g.batch * volume(g.in), g.in_channels, g.out_channels);
-  return {"convolution", route, g.input_shape(), g.output_shape(), g.inference};
+  using product::Route;
+  const Route in_inference = !g.narrows || gemm::has_fast_pairs() ? Route::Bands : Route::Library;
+  const Route route =
+      g.inference ? in_inference : product::route_for(g.batch * volume(g.in), g.in_channels, g.out_channels, g.narrows);
+  return {"convolution", route, g.input_shape(), g.output_shape(), g.inference, g.narrows, g.in_type, g.out_type};
 }
 
 Array as_matrix(const ConvGeometry& g, const Array& weight) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "array_math.h"
 #include "derived.h"
 #include "kernels/gemm.h"
 #include "packed.h"
@@ -12,7 +13,7 @@ namespace {
 
 /// The weights as [outputs, taps, inputs].
 Buffer by_output(const ConvGeometry& g, const Array& weight) {
-  const PackedInput plain(weight, nullptr);
+  const PackedInput plain(widened(weight), nullptr);
   const int64_t size = g.in_channels * g.taps();
   Buffer result = Buffer::floats(g.out_channels * size);
   for (int64_t at = 0; at < g.out_channels * size; at += size) {
@@ -47,6 +48,7 @@ void scatter(const ConvGeometry& g, const fusion::PixelReader& dy, const Array& 
   Partition(g.batch, 8 * kGrain / (pixels * g.weight_shape().numel()))
       .run([&](int64_t part, int64_t begin, int64_t end) {
         const Buffer scratch = dy.scratch_for(pixels);
+        const Buffer of_row = dx.scratch_for(g.in[2]);
         const Buffer buffer = Buffer::floats(height * pitch);
         auto* padded = buffer.data<float>();
         for (int64_t n = begin; n < end; ++n) {
@@ -69,12 +71,12 @@ void scatter(const ConvGeometry& g, const fusion::PixelReader& dy, const Array& 
           const int64_t length = g.in[2] * g.in_channels;
           const int64_t reached = std::clamp<int64_t>(width - g.padding[2], 0, g.in[2]) * g.in_channels;
           for (int64_t row = 0; row < g.in[1]; ++row) {
-            float* out = dx.data() + (((n * g.in[1]) + row) * length);
+            float* out = dx.place_of(((n * g.in[1]) + row) * g.in[2], of_row);
             const int64_t count = row + g.padding[1] < height ? reached : 0;
             if (count > 0)
               std::copy_n(padded + ((row + g.padding[1]) * pitch) + (g.padding[2] * g.in_channels), count, out);
             std::fill(out + count, out + length, 0);
-            dx.written(part, ((n * g.in[1]) + row) * g.in[2], g.in[2]);
+            dx.written(part, ((n * g.in[1]) + row) * g.in[2], g.in[2], out);
           }
         }
       });

@@ -27,7 +27,7 @@ Bands::Bands(const ConvGeometry& geometry) : g(geometry), axes{Axis(g, 0), Axis(
   constexpr int64_t kFewestPixels = 96;
   const int64_t all_rows = axes[1].outputs_of(0);
   const int64_t most_rows = std::max(kCachedOutputs / (axes[1].out_step * g.out[2] * g.out_channels),
-                                     ceil_div(kFewestPixels, axes[2].outputs_of(0)));
+                                     ceil_div((g.narrows ? 2 : 1) * kFewestPixels, axes[2].outputs_of(0)));
   rows = ceil_div(all_rows, ceil_div(all_rows, most_rows));
   per_plane_ = ceil_div(all_rows, rows);
   if (axes[0].phases.size() == 1) planes = std::clamp<int64_t>(most_rows / all_rows, 1, g.batch * g.out[0]);
@@ -41,7 +41,7 @@ Partition Bands::partition() const {
   return {tasks, static_cast<int64_t>(std::min(16 * kGrain / g.flops(), 1.0) * static_cast<double>(tasks))};
 }
 
-void Bands::cover(int64_t begin, int64_t end, const fusion::PixelReader& x, float* input,
+void Bands::cover(int64_t begin, int64_t end, const fusion::PixelReader& x, Reals input,
                   FunctionRef<void(const Band&)> body) const {
   const auto& [depth, height, width] = axes;
   for (int64_t task = begin; task < end; task += planes) {

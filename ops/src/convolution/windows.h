@@ -51,7 +51,7 @@ class Bands {
   Partition partition() const;
   Buffer input_buffer() const { return Buffer::floats(planes * plane_pitch); }
   /// Reads the input of each band of a part into `input`, then calls `body`.
-  void cover(int64_t begin, int64_t end, const fusion::PixelReader& x, float* input,
+  void cover(int64_t begin, int64_t end, const fusion::PixelReader& x, Reals input,
              FunctionRef<void(const Band&)> body) const;
   /// Where a band's input has that of an output of the first phases, in elements.
   int64_t patch(int64_t plane, int64_t row, int64_t column) const {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <limits>
 
+#include "array_math.h"
 #include "convolution/kernels.h"
 #include "convolution/winograd_input.h"
 #include "convolution/winograd_transforms.h"
@@ -182,23 +183,25 @@ void multiply_points(const Tiling& t, int64_t tiles, int64_t first_input, int64_
   }
 }
 
+/// `y` is where the strip `begin` starts.
 void restore_panel(const Tiling& t, int64_t index, int64_t begin, int64_t end, const Points& products, float* y) {
   const int64_t channels = t.g.out_channels;
   for (int64_t strip = begin; strip < end; ++strip) {
     winograd::restore_output(t.size, products.from_item((strip - begin) * t.across), t.across,
-                             {y + (t.first_pixel(strip) * channels) + (index * t.panel), t.g.out[2] * channels,
-                              channels, t.panel, t.height(strip), t.g.out[2]});
+                             {y + ((t.first_pixel(strip) - t.first_pixel(begin)) * channels) + (index * t.panel),
+                              t.g.out[2] * channels, channels, t.panel, t.height(strip), t.g.out[2]});
   }
 }
 
 /// Hands finished strips on. False if a value is not finite.
-bool pass_on(const Tiling& t, const PixelWriter& y, int64_t part, int64_t begin, int64_t end) {
+bool pass_on(const Tiling& t, const PixelWriter& y, int64_t part, int64_t begin, int64_t end, const float* values) {
   bool finite = true;
   for (int64_t strip = begin; strip < end; ++strip) {
     const int64_t pixels = t.height(strip) * t.g.out[2];
-    const float* values = y.data() + (t.first_pixel(strip) * t.g.out_channels);
+
     finite = finite && all_below(values, pixels * t.g.out_channels, std::numeric_limits<float>::infinity());
-    y.written(part, t.first_pixel(strip), pixels);
+    y.written(part, t.first_pixel(strip), pixels, values);
+    values += pixels * t.g.out_channels;
   }
   return finite;
 }
@@ -210,6 +213,8 @@ bool correlate_by_panels(const Tiling& t, const Input& x, const float* weights, 
   int64_t stretch = t.depth;
   while (!kept && stretch % 32 == 0 && stretch / 2 >= std::max<int64_t>(tiles, 32)) stretch /= 2;
   const PointBuffer inputs(tiles, t.g.in_channels, stretch);
+  const Buffer scratch = y.scratch_for(t.g.batch * volume(t.g.out));
+  float* values = y.place_of(0, scratch);
   transform_all_inputs(t, x, inputs.points);
   parallel_for(t.panels, 1, [&](int64_t begin, int64_t end) {
     const PointBuffer transformed(stretch, t.panel, t.panel);
@@ -229,12 +234,12 @@ bool correlate_by_panels(const Tiling& t, const Input& x, const float* weights, 
         multiply_points(t, tiles, t.first_input(index) + first, stretch, inputs.points, transformed.points,
                         products.points, next);
       }
-      restore_panel(t, index, 0, t.strips, products.points, y.data());
+      restore_panel(t, index, 0, t.strips, products.points, values);
     }
   });
   std::atomic<bool> finite = true;
   Partition(t.strips, 1).run([&](int64_t part, int64_t begin, int64_t end) {
-    if (!pass_on(t, y, part, begin, end)) finite = false;
+    if (!pass_on(t, y, part, begin, end, values + (t.first_pixel(begin) * t.g.out_channels))) finite = false;
   });
   return finite;
 }
@@ -245,18 +250,20 @@ bool correlate_by_tiles(const Tiling& t, const Input& x, const WeightPoints& wei
   Partition(t.strips, 1).run([&](int64_t part, int64_t begin, int64_t end) {
     const PointBuffer inputs(block * t.across, t.g.in_channels, t.g.in_channels);
     const PointBuffer products(block * t.across, t.panel, t.panel);
+    const Buffer scratch = y.scratch_for(block * t.side * t.g.out[2]);
     for (int64_t first = begin; first < end; first += block) {
       const int64_t last = std::min(end, first + block);
       transform_inputs(t, x, first, last, inputs.points);
       Lookahead next = gemm::lookahead(t.multiplications(last - first));
       y.look_ahead(t.first_pixel(last), t.first_pixel(last + block) - t.first_pixel(last), next);
       t.look_ahead(x, last, last + block, next);
+      float* values = y.place_of(t.first_pixel(first), scratch);
       for (int64_t index = 0; index < t.panels; ++index) {
         multiply_points(t, (last - first) * t.across, t.first_input(index), t.depth, inputs.points, weights.of(index),
                         products.points, next);
-        restore_panel(t, index, first, last, products.points, y.data());
+        restore_panel(t, index, first, last, products.points, values);
       }
-      if (!pass_on(t, y, part, first, last)) finite = false;
+      if (!pass_on(t, y, part, first, last, values)) finite = false;
     }
   });
   return finite;
@@ -266,11 +273,11 @@ bool correlate_by_tiles(const Tiling& t, const Input& x, const WeightPoints& wei
 bool correlate(const Tiling& t, const Input& x, const Array& weight, const LayoutPtr& layout, bool flipped,
                const PixelWriter& y) {
   if (t.by_panels() && !t.g.inference) {
-    return correlate_by_panels(t, x, PackedInput(weight, layout).data(), flipped, y, nullptr);
+    return correlate_by_panels(t, x, PackedInput(widened(weight), layout).data(), flipped, y, nullptr);
   }
   const auto transformed = derived::get_if(t.g.inference, {weight}, cache::Signature(t.g.groups), [&] {
-    if (t.g.inference) return WeightPoints(t, repacked(weight, *layout).read<float>(), flipped);
-    return WeightPoints(t, PackedInput(weight, layout).data(), flipped);
+    if (t.g.inference) return WeightPoints(t, repacked(widened(weight), *layout).read<float>(), flipped);
+    return WeightPoints(t, PackedInput(widened(weight), layout).data(), flipped);
   });
   if (t.by_panels()) return correlate_by_panels(t, x, nullptr, flipped, y, transformed.get());
   return correlate_by_tiles(t, x, *transformed, y);
@@ -371,7 +378,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
               const fusion::Epilogue& epilogue) {
   const Input reader(x, g.groups);
   const profile::Span span({"convolution", "forward", "kiln:winograd"}, x.shape, g.flops());
-  PixelWriter y(Array::channels_last(g.output_shape()), bias, epilogue);
+  PixelWriter y(Array::channels_last(g.output_shape(), g.out_type), bias, epilogue);
   if (correlate(Tiling(g), reader, weight, layouts_of(g)->forward, false, y) && !reader.has_outliers()) {
     return std::move(y).finish();
   }
@@ -394,7 +401,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   }
   if (weight.defined() && sound) {
     const profile::Span span({"convolution", "backward data", "kiln:winograd"}, g.input_shape(), g.flops());
-    PixelWriter dx = fusion::gradient_writer(g.input_shape(), x);
+    PixelWriter dx = fusion::gradient_writer(g.input_shape(), g.in_type, x);
     sound = correlate(Tiling(input_gradient_geometry(g)), upstream, weight, layouts->backward, true, dx);
     result.input = std::move(dx).finish();
   }

@@ -83,9 +83,10 @@ Array DropoutMask::deferred(const Array& array) const {
 
 Array DropoutMask::apply(Array array) const {
   array = to_dense(array);
-  if (array.dtype == DType::Float32 && elementwise::is_worth_deferring(array.shape)) {
+  if (is_real(array.dtype) && elementwise::is_worth_deferring(array.shape)) {
     if (Array result = deferred(array); result.defined()) return result;
   }
+  if (array.dtype == DType::BFloat16) return to_dtype(apply(widened(array)), array.dtype);
   array.materialize();
   Array result = reuse(array);
   const Array positions{.shape = array.shape, .strides = contiguous_strides(array.shape)};

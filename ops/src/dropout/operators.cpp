@@ -10,6 +10,8 @@ namespace kiln {
 namespace {
 
 struct Masked {
+  static bool takes_bfloat16(const Array& /*x*/) { return true; }
+
   Array apply(Array x) const { return mask.apply(std::move(x)); }
   Array transposed(Array dy, const Shape& /*input*/) const { return apply(std::move(dy)); }
 

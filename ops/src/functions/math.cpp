@@ -93,8 +93,7 @@ Tensor rounded(const char* op, Tensor input, int64_t decimals, bool in_place) {
 Tensor made_finite(const char* op, Tensor input, const NanToNumOptions& options, bool in_place) {
   const DType dtype = array_of(op, input).dtype;
   if (!is_floating_point(dtype)) return in_place ? input : input.clone();
-  const double largest =
-      dtype == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  const double largest = is_real(dtype) ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
   return Operands(std::move(input), options.nan, options.posinf.value_or(largest), options.neginf.value_or(-largest))
       .call(op, kNanToNum, in_place);
 }

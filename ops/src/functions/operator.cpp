@@ -33,8 +33,8 @@ Array ordered_like(Arrays inputs, const Shape& shape, DType dtype) {
   const auto model = std::ranges::find_if(inputs, [&](const Array& x) { return is_full(x, shape); });
   if (model == inputs.end()) return Array::empty(shape, dtype);
   for (Array& x : inputs) {
-    if (shape.numel() >= kGrain && x.dtype == dtype && is_full(x, shape) && x.is_dense() && model->is_dense() &&
-        innermost_axis(x) != innermost_axis(*model)) {
+    if (shape.numel() >= kGrain && widened(x.dtype) == widened(dtype) && is_full(x, shape) && x.is_dense() &&
+        model->is_dense() && innermost_axis(x) != innermost_axis(*model)) {
       x = to_strides(x, model->strides);
     }
   }
@@ -55,15 +55,16 @@ Array result_for(Arrays inputs, const Shape& shape, DType dtype) {
 }
 
 bool lie_alike(const Array& a, const Array& b) {
-  return is_accelerated(a) && b.dtype == a.dtype && a.shape == b.shape && a.is_dense() && b.has_strides(a.strides);
+  return is_accelerated(a) && a.dtype == DType::Float32 && b.dtype == a.dtype && a.shape == b.shape && a.is_dense() &&
+         b.has_strides(a.strides);
 }
 
 Scalar checked_number(const char* op, Role role, Scalar number, DType dtype) {
-  if (role == Role::LowerBound) return checked_lower_bound(op, number, dtype);
-  if (role == Role::UpperBound) return checked_upper_bound(op, number, dtype);
+  if (role == Role::LowerBound) return saturated(checked_lower_bound(op, number, dtype), dtype);
+  if (role == Role::UpperBound) return saturated(checked_upper_bound(op, number, dtype), dtype);
   if (role == Role::Stored) require_storable(op, number, dtype);
   if (role == Role::Exponent && !is_floating_point(dtype)) require_fits(op, number, dtype);
-  return number;
+  return saturated(number, dtype);
 }
 
 /// Calls `body` with room for an array for each operand. Most calls have few, and making room takes time.
@@ -81,9 +82,9 @@ auto with_arrays(size_t count, const Body& body) {
 constinit const Function kDerivative{{}};
 
 /// Its inputs are the operands, with an absent one in the place of each number.
-struct Elementwise final : autograd::Operator {
+struct Elementwise final : autograd::TypedOperator {
   Elementwise(const char* op, const Function& its_function, const Rule& its_rule)
-      : Operator(op), function(&its_function), rule(&its_rule) {}
+      : TypedOperator(op), function(&its_function), rule(&its_rule) {}
 
   Array forward(Forward& call) override {
     return with_arrays(rule->arity(), [&](Arrays arrays) { return forward(call, arrays); });
@@ -102,6 +103,7 @@ struct Elementwise final : autograd::Operator {
       if (call.input(i).defined()) arrays[i] = call.in_place() ? apart_from(call.take(i), target) : call.take(i);
     }
 
+    if (dtype == DType::BFloat16 && function->domain == Domain::Predicate) round_operands(arrays);
     const Unary unary = as_unary(arrays);
     const Array& x = arrays[unary.position];
     is_fused = unary.defined() && fusion::can_extend(x, fusion::Stage::Activation);
@@ -216,7 +218,15 @@ struct Elementwise final : autograd::Operator {
     for (size_t i = 0; i < rule->arity() && domain == Domain::Predicate && !is_floating_point(common); ++i) {
       if (numbers[i] && !fits(*numbers[i], common)) common = DType::Float64;
     }
-    return domain == Domain::Floating ? promote(common, DType::Float32) : common;
+    return domain == Domain::Floating ? floating(common) : common;
+  }
+
+  /// A comparison of bfloat16 is with the nearest of that type, so that `x == 0.1` holds where x was set to 0.1.
+  void round_operands(Arrays arrays) {
+    for (size_t i = 0; i < rule->arity(); ++i) {
+      if (numbers[i]) numbers[i] = static_cast<float>(BFloat16(numbers[i]->as<float>()));
+      arrays[i] = to_dtype(arrays[i], DType::BFloat16);
+    }
   }
 
   Shape common_shape(const Forward& call) const {
@@ -228,7 +238,7 @@ struct Elementwise final : autograd::Operator {
     return shape;
   }
 
-  /// Undefined unless one operand is a float32 array, and the others are numbers.
+  /// Undefined unless one operand is a float32 or bfloat16 array, and the others are numbers.
   Unary as_unary(Arrays arrays) const {
     if (function == &kDerivative || function->domain == Domain::Predicate) return {};
     Unary unary{function, rule};
@@ -264,8 +274,7 @@ struct Elementwise final : autograd::Operator {
 
   /// Undefined unless a pending pass takes the sum over.
   static Array deferred_sum(const Array& a, const Array& b, bool in_place) {
-    if (!a.defined() || !b.defined() || a.dtype != DType::Float32 || b.dtype != a.dtype || a.shape != b.shape)
-      return {};
+    if (!a.defined() || !b.defined() || !is_real(a.dtype) || b.dtype != a.dtype || a.shape != b.shape) return {};
     if (!in_place) return fusion::defer_add(a, b);
     return fusion::defer_add_in_place(a, b) ? a : Array();
   }
@@ -273,9 +282,8 @@ struct Elementwise final : autograd::Operator {
   Array compute(const Unary& unary, Arrays arrays, DType dtype, const Shape& shape, const Array& target) const {
     const auto inputs = arrays.first(rule->arity());
     std::ranges::for_each(inputs, see_through_lazy_copy);
-    if (!target.defined() && dtype == DType::Float32 && function->domain != Domain::Predicate &&
-        is_worth_deferring(shape)) {
-      return deferred(*rule, arrays, shape);
+    if (!target.defined() && is_real(dtype) && function->domain != Domain::Predicate && is_worth_deferring(shape)) {
+      return deferred(*rule, arrays, shape, dtype);
     }
     Array y = target.defined() ? target
                                : result_for(inputs, shape, function->domain == Domain::Predicate ? DType::Bool : dtype);
@@ -297,15 +305,15 @@ struct Elementwise final : autograd::Operator {
     if (derivative.program().formula()->op == Op::Operand) return std::move(dy);
     const Unary unary = as_unary(arrays);
     const Array& saved = arrays[unary.position];
-    const bool defers = dy.dtype == DType::Float32 && is_worth_deferring(dy.shape);
+    const bool defers = is_real(dy.dtype) && is_worth_deferring(dy.shape);
     const bool joins_fusion = is_fused && unary.is_clamp() && (!defers || fusion::is_pending_affine(saved));
-    const bool asks_onednn =
-        unary.defined() && function->onednn != nullptr && prefers_onednn() && !is_binary(unary.onednn());
+    const bool asks_onednn = unary.defined() && dy.dtype == DType::Float32 && function->onednn != nullptr &&
+                             prefers_onednn() && !is_binary(unary.onednn());
     if ((joins_fusion || asks_onednn) && saved.is_dense()) {
       dy = to_strides(dy, saved.strides);
       if (joins_fusion) return fusion::clamp_gradient(unary.clamp(), saved, std::move(dy));
     }
-    if (defers) return deferred(derivative, arrays, dy.shape);
+    if (defers) return deferred(derivative, arrays, dy.shape, dy.dtype);
     Array dx = result_for(arrays, dy.shape, dy.dtype);
     asks_onednn&& saved.is_dense() ? backward_on_onednn(unary, saved, dy, dx) : run(derivative, arrays, dy.dtype, dx);
     return dx;
@@ -325,9 +333,9 @@ struct Elementwise final : autograd::Operator {
     which.program().run(dtype, out, std::span<const Argument>(arguments_of(which, arrays)).first(which.arity()));
   }
 
-  Array deferred(const Rule& which, Arrays arrays, Shape shape) const {
+  Array deferred(const Rule& which, Arrays arrays, Shape shape, DType dtype) const {
     for (Array& x : arrays) x = fusion::as_formula(std::move(x));
-    Array result = ordered_like(arrays, shape, DType::Float32);
+    Array result = ordered_like(arrays, shape, dtype);
     return defer(label_of(which), which.program(),
                  std::span<const Argument>(arguments_of(which, arrays)).first(which.arity()), std::move(result));
   }

@@ -7,9 +7,9 @@
 namespace kiln::elementwise {
 namespace {
 
-struct SumOf final : autograd::Operator {
+struct SumOf final : autograd::TypedOperator {
   SumOf(const char* op, const Function& its_function, DType its_dtype, const Shape& its_kept)
-      : Operator(op), function(&its_function), dtype(its_dtype), kept(its_kept) {}
+      : TypedOperator(op), function(&its_function), dtype(its_dtype), kept(its_kept) {}
 
   Array forward(autograd::Forward& call) override {
     std::vector<Array> arrays;

@@ -2,10 +2,12 @@
 
 #include "functions/function.h"
 #include "kernels/clamp.h"
+#include "reals.h"
 
 namespace kiln::elementwise {
 
-/// A function of one float32 tensor, with its other operands, which are numbers. The default is no function.
+/// A function of one float32 or bfloat16 tensor, with its other operands, which are numbers. The default is no
+/// function.
 struct Unary {
   const Function* function = nullptr;
   const Rule* rule = nullptr;
@@ -20,7 +22,7 @@ struct Unary {
   OnOneDnn onednn() const { return defined() && function->onednn != nullptr ? function->onednn(numbers) : OnOneDnn(); }
 
   /// These two run on the calling thread, and the result may be an input.
-  void apply(const float* x, float* y, int64_t count) const;
+  void apply(ConstReals x, Reals y, int64_t count) const;
   void backward(const float* saved, const float* dy, float* dx, int64_t count) const;
 };
 

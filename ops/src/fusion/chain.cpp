@@ -118,9 +118,9 @@ bool takes_residual(const Array& x, const Array& residual) {
 
 bool may_defer(const Array& input) { return fusion_enabled() && is_accelerated(input) && !prefers_onednn(); }
 
-Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin) {
+Array defer(const Shape& shape, const Shape& strides, DType dtype, Inputs inputs, Producer producer, Origin origin) {
   check_shape("tensor", shape);
-  const size_t bytes = static_cast<size_t>(shape.numel()) * sizeof(float);
+  const size_t bytes = static_cast<size_t>(shape.numel()) * size_of(dtype);
   require_room(bytes);
   // Chains stay short, so running one never recurses far.
   for (const Array& input : inputs) {
@@ -134,7 +134,7 @@ Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer pr
   const bool runs_now = origin == Origin::Float && outweighs(bytes_of(x), bytes, /*most_ratio=*/32);
   // A small view would hold all of its storage.
   if (!runs_now && outweighs(x.storage->bytes(), std::max(bytes_of(x), bytes))) x = clone(x);
-  Array result = deferred(shape, strides, DType::Float32,
+  Array result = deferred(shape, strides, dtype,
                           std::make_shared<Head>(shape, strides, std::move(inputs), std::move(producer), origin));
   runs_now ? result.materialize() : limit_waiting(result);
   return result;

@@ -8,7 +8,7 @@
 /// activation that is given one adds a link to it, and the first real read runs the whole chain in one pass.
 namespace kiln::fusion {
 
-/// Whether a float32 kernel's result may be left pending.
+/// Whether a kernel's result may be left pending.
 bool may_defer(const Array& input);
 
 using Inputs = std::array<Array, 4>;
@@ -16,9 +16,10 @@ using Inputs = std::array<Array, 4>;
 using Producer = std::function<Array(const Inputs&, const Epilogue&)>;
 /// The kernel that starts a pass.
 enum class Origin : uint8_t { Float, Int8Layer, Int8Pooling };
-/// The result of `producer`, which has this shape and these strides. It is left pending only while that keeps little
-/// memory alive. The first input is the activation.
-Array defer(const Shape& shape, const Shape& strides, Inputs inputs, Producer producer, Origin origin = Origin::Float);
+/// The result of `producer`, which has this shape, these strides and this type. It is left pending only while that
+/// keeps little memory alive. The first input is the activation.
+Array defer(const Shape& shape, const Shape& strides, DType dtype, Inputs inputs, Producer producer,
+            Origin origin = Origin::Float);
 /// Float unless `x` is pending.
 Origin origin_of(const Array& x);
 /// What the pending pass of `x` gives with `epilogue`, which has no stage. `x` stays pending. Undefined if it is not.

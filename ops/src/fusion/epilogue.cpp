@@ -1,5 +1,6 @@
 #include "fusion/epilogue.h"
 
+#include "elementwise/vector_loops.h"
 #include "kernels/arguments.h"
 #include "parallel.h"
 #include "profile.h"
@@ -29,18 +30,18 @@ Array apply(const Epilogue& epilogue, Array x) {
   const bool is_norm = epilogue.scale.defined() || !writes;
   const profile::Span span(
       {is_norm ? "batch_norm" : "activation", "forward", writes ? "kiln:fused" : "kiln:statistics"}, x.shape);
-  PixelWriter writer(std::move(y), {}, epilogue, x);
-  writer.all_written();
-  return std::move(writer).finish();
+  return PixelWriter::applied(epilogue, x, std::move(y));
 }
 
-PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x)
-    : result_(std::move(result)), epilogue_(epilogue), residual_(epilogue.residual.read<float>()), x_(x.read<float>()) {
+PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilogue)
+    : PixelWriter(std::move(result), bias, epilogue, true) {}
+
+PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, bool follows_kernel)
+    : result_(std::move(result)), epilogue_(epilogue), residual_(epilogue.residual.read_reals()) {
   // With no value for each channel, any dense array will do.
-  channels_ = x.defined() && !epilogue.scale.defined() && epilogue.moments == nullptr ? 1 : result_.shape[1];
-  const bool only_reads = x.defined() && epilogue.last_stage() == Stage::Source;
-  data_ = only_reads ? nullptr : result_.write<float>();
-  if (x_ == nullptr) x_ = data_;
+  channels_ = follows_kernel || epilogue.scale.defined() || epilogue.moments != nullptr ? result_.shape[1] : 1;
+  if (follows_kernel || epilogue.last_stage() != Stage::Source) data_ = result_.write_reals();
+
   const auto* scale = epilogue.scale.read<float>();
   const auto* shift = epilogue.shift.read<float>();
   std::vector<float> with_bias;
@@ -53,20 +54,23 @@ PixelWriter::PixelWriter(Array result, const Array& bias, const Epilogue& epilog
     scale = with_bias.data();
     shift = scale + channels_;
   }
-  if (scale != nullptr || residual_ != nullptr || epilogue.activation.is_clamp()) {
+  if (scale != nullptr || residual_ || epilogue.activation.is_clamp()) {
     step_.emplace(channels_, scale, shift, epilogue.activation.clamp());
   }
 }
 
-void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels) const {
+void PixelWriter::written(int64_t part, int64_t first_pixel, int64_t pixels, ConstReals values) const {
   const int64_t first = first_pixel * channels_;
-  if (step_)
-    (*step_)(x_ + first, residual_ == nullptr ? nullptr : residual_ + first, data_ + first, pixels * channels_);
-  if (const auto& last = epilogue_.activation; last.defined() && !last.is_clamp()) {
-    last.apply((step_ ? data_ : x_) + first, data_ + first, pixels * channels_);
+  const int64_t count = pixels * channels_;
+  if (data_) {
+    const Reals result = data_ + first;
+    if (step_) (*step_)(std::exchange(values, result), residual_ ? residual_ + first : nullptr, result, count);
+    if (const auto& last = epilogue_.activation; last.defined() && !last.is_clamp())
+      last.apply(std::exchange(values, result), result, count);
+    if (values.bytes() != result.bytes()) elementwise::copy_reals(result, std::exchange(values, result), count);
   }
-  if (epilogue_.moments != nullptr) epilogue_.moments->add(part, x_ + first, pixels * channels_);
-  if (watcher_) watcher_->written(part, first, pixels * channels_);
+  if (epilogue_.moments != nullptr) epilogue_.moments->add(part, values, count);
+  if (watcher_) watcher_->written(part, first, count);
 }
 
 void PixelWriter::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
@@ -76,10 +80,14 @@ void PixelWriter::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& loo
   lookahead.add(residual_, first, count);
 }
 
-void PixelWriter::all_written() const {
-  Partition(result_.numel() / channels_, kGrain / channels_).run([&](int64_t part, int64_t begin, int64_t end) {
-    written(part, begin, end - begin);
+Array PixelWriter::applied(const Epilogue& epilogue, const Array& x, Array result) {
+  const ConstReals values = x.read_reals();
+  PixelWriter writer(std::move(result), {}, epilogue, false);
+  const int64_t channels = writer.channels_;
+  Partition(x.numel() / channels, kGrain / channels).run([&](int64_t part, int64_t begin, int64_t end) {
+    writer.written(part, begin, end - begin, values + (begin * channels));
   });
+  return std::move(writer).finish();
 }
 
 Array PixelWriter::finish() && {

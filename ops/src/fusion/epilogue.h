@@ -30,7 +30,7 @@ struct Epilogue {
   Epilogue then(const Epilogue& later) const;
 };
 
-/// Runs an epilogue on a dense float32 array, in place if that is disposable.
+/// Runs an epilogue on a dense array, in place if that is disposable.
 Array apply(const Epilogue& epilogue, Array x);
 
 /// Sees each piece of a kernel's result while that is in the cache.
@@ -45,26 +45,31 @@ class Watcher : Scoped {
 /// Adds a bias and runs an epilogue on a kernel's channels-last result, piece by piece while that is in the cache.
 class PixelWriter {
  public:
-  /// Without an `x`, the epilogue's input is the result itself.
-  PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, const Array& x = {});
+  PixelWriter(Array result, const Array& bias, const Epilogue& epilogue);
+  /// Runs the epilogue over all of `x`, on all threads.
+  static Array applied(const Epilogue& epilogue, const Array& x, Array result);
 
   void watch(std::unique_ptr<Watcher> watcher) { watcher_ = std::move(watcher); }
-  float* data() const { return data_; }
+  /// Empty unless the result is bfloat16.
+  Buffer scratch_for(int64_t pixels) const { return data_.is_narrow() ? Buffer::floats(pixels * channels_) : Buffer(); }
+  /// Where a kernel writes the pixels from this one on: in the result, or else in the scratch.
+  float* place_of(int64_t first_pixel, const Buffer& scratch) const {
+    return scratch ? scratch.data<float>() : data_.floats() + (first_pixel * channels_);
+  }
   /// Adds the memory that writing these pixels takes.
   void look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const;
   /// Every pixel must pass through here once. `part` is that of the caller's Partition.
-  void written(int64_t part, int64_t first_pixel, int64_t pixels) const;
-  /// Passes all of them, on all threads.
-  void all_written() const;
+  void written(int64_t part, int64_t first_pixel, int64_t pixels, ConstReals values) const;
   Array finish() &&;
 
  private:
+  PixelWriter(Array result, const Array& bias, const Epilogue& epilogue, bool follows_kernel);
+
   Array result_;
   int64_t channels_;
   Epilogue epilogue_;
-  const float* residual_;
-  const float* x_;
-  float* data_;
+  ConstReals residual_;
+  Reals data_;
   std::optional<channelwise::ScaleAddClamp> step_;
   std::unique_ptr<Watcher> watcher_;
 };

@@ -12,11 +12,11 @@ namespace kiln::fusion {
 namespace {
 
 Array masked(Clamp clamp, const Array& saved, const Array& dy) {
-  const auto* values = saved.read<float>();
-  const auto* in = dy.read<float>();
+  const ConstReals values = saved.read_reals();
+  const ConstReals in = dy.read_reals();
   const profile::Span span({"activation", "backward", "kiln:fused"}, dy.shape);
   Array dx = reuse(dy);
-  auto* out = dx.write<float>();
+  const Reals out = dx.write_reals();
   parallel_for(dy.numel(), kGrain, [&](int64_t begin, int64_t end) {
     channelwise::clamp_backward(values + begin, in + begin, clamp, out + begin, end - begin);
   });
@@ -42,10 +42,10 @@ struct PendingNorm final : Pending {
   Array run(bool last_use) const override {
     const auto terms = gradient.terms();
     const auto factors = gradient.repeated_factors();
-    Array dx =
-        last_use && gradient.dy.is_disposable() ? last_use_of(gradient.dy) : Array::channels_last(gradient.dy.shape);
+    Array dx = last_use && gradient.dy.is_disposable() ? last_use_of(gradient.dy)
+                                                       : Array::channels_last(gradient.dy.shape, gradient.dy.dtype);
     const profile::Span span({"batch_norm", "backward", "kiln:fused"}, dx.shape);
-    auto* out = dx.write<float>();
+    const Reals out = dx.write_reals();
     const int64_t channels = dx.shape[1];
     parallel_for(dx.numel() / channels, kGrain / channels, [&](int64_t begin, int64_t end) {
       terms.combine(begin * channels, (end - begin) * channels, factors, out + (begin * channels));
@@ -97,7 +97,7 @@ Array clamp_gradient(Clamp clamp, const Array& saved, Array dy) {
 channelwise::GradientTerms NormGradient::terms() const {
   // Without bounds, any scale and shift will do.
   return {x.shape[1],
-          {x.read<float>(), dy.read<float>(), mean.read<float>(), (scale.defined() ? scale : mean).read<float>(),
+          {x.read_reals(), dy.read_reals(), mean.read<float>(), (scale.defined() ? scale : mean).read<float>(),
            (shift.defined() ? shift : mean).read<float>(), clamp}};
 }
 
@@ -118,8 +118,8 @@ channelwise::Sums NormGradient::sums() const {
   return totals.result();
 }
 
-PixelWriter gradient_writer(const Shape& shape, const Array& x) {
-  const Array dx = Array::channels_last(shape);
+PixelWriter gradient_writer(const Shape& shape, DType dtype, const Array& x) {
+  const Array dx = Array::channels_last(shape, dtype);
   PixelWriter writer(dx, {}, {});
   if (!x.defined() || !is_cheap_to_read(x)) return writer;
   if (const auto [source, step] = affine_recipe(x); step.batch_mean.defined()) {
@@ -141,8 +141,8 @@ NormGradient unwrap(Array gradient, const Array& x, const Array& mean) {
 
 Array defer(NormGradient gradient) {
   const Shape shape = gradient.x.shape;
-  return deferred(shape, channels_last_strides(shape), DType::Float32,
-                  std::make_shared<PendingNorm>(std::move(gradient)));
+  const DType dtype = gradient.dy.dtype;
+  return deferred(shape, channels_last_strides(shape), dtype, std::make_shared<PendingNorm>(std::move(gradient)));
 }
 
 std::optional<NormGradient> gradient_recipe(const Array& array) {

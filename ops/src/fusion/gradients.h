@@ -27,9 +27,9 @@ struct NormGradient {
   channelwise::Sums sums() const;
 };
 
-/// Where a kernel writes the gradient of its input `x`, which has this shape and may be undefined. If `x` is a pending
-/// batch norm, the sums that its backward needs are gathered on the way.
-PixelWriter gradient_writer(const Shape& shape, const Array& x);
+/// Where a kernel writes the gradient of its input `x`, which has this shape and type, and may be undefined. If `x` is
+/// a pending batch norm, the sums that its backward needs are gathered on the way.
+PixelWriter gradient_writer(const Shape& shape, DType dtype, const Array& x);
 
 /// All but the factors, taking `gradient` apart if it is a clamp's that is still pending on `x`.
 NormGradient unwrap(Array gradient, const Array& x, const Array& mean);

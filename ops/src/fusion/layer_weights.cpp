@@ -16,7 +16,7 @@ LayerWeights::LayerWeights(const Array& weight, const Array& bias, const PostOps
   }
   std::tie(folded_, bias_) = *derived::get({weight, bias, post.scale, post.shift}, cache::Signature(*layout), [&] {
     using elementwise::X;
-    const Array scaled = Array::empty(weight.shape);
+    const Array scaled = Array::empty(weight.shape, weight.dtype);
     const Shape by_output = join({weight.shape[0]}, Shape::filled(weight.rank() - 1, 1));
     elementwise::compiled([](X a, X b) { return a * b; }).run(scaled, {weight, post.scale.reshape(by_output)});
     const Array shifted = clone(post.shift);

@@ -12,7 +12,7 @@ class LayerWeights {
   /// The first axis of `weight` is the output channel.
   LayerWeights(const Array& weight, const Array& bias, const PostOps& post, const LayoutPtr& layout, bool inference);
 
-  const float* weight() const { return packed_ ? packed_->data() : folded_.read<float>(); }
+  const void* weight() const { return packed_ ? static_cast<const void*>(packed_->data()) : folded_.read_bytes(); }
   const float* bias() const { return bias_.read<float>(); }
 
  private:

@@ -19,6 +19,8 @@ std::span<const int64_t> values_of(const Array& indices) {
 }
 
 struct Flip {
+  static bool takes_bfloat16(const Array& /*x*/) { return true; }
+
   Array apply(const Array& x) const {
     Array result = Array::like(x);
     copy(result, x.reversed(axes));

@@ -59,7 +59,7 @@ struct Targets {
 };
 
 void read_places(const Array& part, const Targets& targets, const Array& choices) {
-  dispatch(part.dtype, [&]<class T> {
+  dispatch_any(part.dtype, [&]<class T> {
     const T* in = targets.whole.read<T>();
     T* out = part.write<T>();
     const auto* index = targets.indices.read<int64_t>();
@@ -128,8 +128,20 @@ void merge_with(Function merged, elementwise::Loop of_rows, const Array& part, c
 /// It touches only the places that are named, and not `withheld`.
 void write_places(Merge merge, const Array& part, const Targets& targets, const Array& choices,
                   int64_t withheld = kNoIndex) {
-  dispatch(part.dtype, [&]<class T> {
-    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // So that overflow wraps round.
+  if (part.dtype == DType::BFloat16 && merge != Merge::Assign) {
+    // A running sum in bfloat16 would stop growing after a few hundred terms.
+    Targets wide = targets;
+    int64_t extent = 1;
+    for (int64_t axis = 0; axis < wide.whole.rank(); ++axis)
+      extent += (wide.whole.shape[axis] - 1) * wide.whole.strides[axis];
+    const Array all = wide.whole.as_strided({extent}, {1}, wide.whole.offset);
+    const Array values = widened(all);
+    wide.whole = values.as_strided(wide.whole.shape, wide.whole.strides, 0);
+    write_places(merge, widened(part), wide, choices, withheld);
+    return copy(all, values);
+  }
+  dispatch_any(part.dtype, [&]<class T> {
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, decltype(+T())>;  // So that overflow wraps round.
     const auto with = [&](std::optional<Op> op, auto merged) {
       const elementwise::Loop of_rows = op ? elementwise::loops_for(part.dtype)[static_cast<size_t>(*op)] : nullptr;
       merge_with<T>(merged, of_rows, part, targets, choices, withheld);
@@ -155,7 +167,7 @@ void write_places(Merge merge, const Array& part, const Targets& targets, const 
 /// What a merge leaves any value as it is with.
 Scalar neutral_of(Merge merge, DType dtype) {
   if (merge == Merge::Add || merge == Merge::Multiply) return merge == Merge::Add ? 0 : 1;
-  return dispatch(dtype, [&]<class T>() -> Scalar {
+  return dispatch(widened(dtype), [&]<class T>() -> Scalar {
     using Limits = std::numeric_limits<T>;
     if constexpr (Limits::has_infinity) return merge == Merge::Max ? -Limits::infinity() : Limits::infinity();
     return merge == Merge::Max ? +Limits::lowest() : +Limits::max();
@@ -163,8 +175,8 @@ Scalar neutral_of(Merge merge, DType dtype) {
 }
 
 /// Its input 1 holds the indices.
-struct AtPlaces : autograd::Operator {
-  explicit AtPlaces(const Places& its_places) : Operator(its_places.op), places(its_places) {}
+struct AtPlaces : autograd::TypedOperator {
+  explicit AtPlaces(const Places& its_places) : TypedOperator(its_places.op), places(its_places) {}
 
   Shape part_shape(const Array& indices) const {
     if (places.each == Each::Element) return indices.shape;
@@ -211,8 +223,8 @@ struct Pick final : AtPlaces {
     const Shape& table = places.whole;
     const bool picks_rows = places.each == Each::Slice && table.size() == 2 && places.axis == 0 && places.span == 1;
     // While it waits, it holds the gradient of the part.
-    if (picks_rows && is_accelerated(pass.grad()) && 2 * pass.grad().numel() <= table.numel() && fusion_enabled() &&
-        pass.is_only_source(0)) {
+    if (picks_rows && is_accelerated(pass.grad()) && pass.grad().dtype == DType::Float32 &&
+        2 * pass.grad().numel() <= table.numel() && fusion_enabled() && pass.is_only_source(0)) {
       return pass.set(0, sparse_rows(table, pass.input(1), pass.grad(), withheld));
     }
     const Array total = pass.total(0);
@@ -240,7 +252,7 @@ struct Put final : AtPlaces {
       return call.in_place() && x.storage->overlaps(*call.input(0).storage) ? clone(x) : x;
     };
     const Array indices = apart(take_indices(call));
-    const Array given = apart(call.input(2));
+    const Array given = apart(to_dtype(call.input(2), call.input(0).dtype));
     const Array part = given.expand(part_shape(indices));
     const bool saves_values = call.records() && options.merge != Merge::Assign && options.merge != Merge::Add;
     if (saves_values) call.save_input(0, call.in_place() ? clone(call.input(0)) : call.input(0));

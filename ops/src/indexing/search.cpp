@@ -43,15 +43,15 @@ Tensor search(const char* op, const Tensor& sequence, const Operand& given, bool
   const Array& rows = array_of(op, sequence);
   require(rows.rank() > 0, "{}: the sorted tensor must have a dimension", op);
   const std::optional<Scalar> number = elementwise::Operands::number_of(given);
-  const DType of_number = number && kind_of(dtype_of(*number)) > Kind::Integer ? promote(rows.dtype, DType::Float32)
-                                                                               : promote(rows.dtype, DType::Int64);
+  const DType of_number =
+      number && kind_of(dtype_of(*number)) > Kind::Integer ? floating(rows.dtype) : promote(rows.dtype, DType::Int64);
   const Array wanted = take(op, as_tensor(op, given, of_number));
   const Shape batch = rows.shape.slice(0, rows.rank() - 1);
   require(
       batch.empty() || (wanted.rank() == rows.rank() && wanted.shape.slice(0, batch.size()) == batch),
       "{}: the shapes must match but for the last dimension, or the sorted tensor be a vector, but they are {} and {}",
       op, rows.shape, wanted.shape);
-  const DType dtype = promote(rows.dtype, wanted.dtype);
+  const DType dtype = widened(promote(rows.dtype, wanted.dtype));
   const Array sorted = to_contiguous(to_dtype(rows, dtype));
   const Array values = to_contiguous(to_dtype(wanted, dtype));
   const Array result = Array::empty(values.shape, DType::Int64);

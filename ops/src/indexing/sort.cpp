@@ -86,7 +86,7 @@ int64_t size_along(const char* op, const Tensor& input, int64_t dim) {
 }  // namespace
 
 Tensor ranked(const char* op, const Tensor& input, int64_t dim, const Ranks& ranks) {
-  const Array& x = array_of(op, input);
+  const Array x = widened(array_of(op, input));
   const int64_t axis = wrap_axis(op, dim, x.rank());
   if (x.rank() == 0) return wrap(filled({}, 0, DType::Int64));
   Shape shape = x.shape;

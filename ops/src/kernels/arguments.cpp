@@ -28,8 +28,8 @@ void require_floating(std::string_view op, const Array& input) {
 }
 
 void require_type_of(std::string_view op, const Array& input, std::string_view name, const Array& other) {
-  require(!other.defined() || other.dtype == input.dtype, "{}: {} must have the input's type, {}, but is {}", op, name,
-          input.dtype, other.dtype);
+  require(!other.defined() || widened(other.dtype) == widened(input.dtype),
+          "{}: {} must have the input's type, {}, but is {}", op, name, input.dtype, other.dtype);
 }
 
 void require_per_channel(std::string_view op, const Array& input, std::string_view name, const Array& other,
@@ -46,9 +46,7 @@ bool has_batch(std::string_view op, const Shape& shape, int64_t rank) {
   return shape.size() == rank + 2;
 }
 
-bool is_accelerated(const Array& array) {
-  return array.dtype == DType::Float32 && onednn_enabled() && array.numel() > 0;
-}
+bool is_accelerated(const Array& array) { return is_real(array.dtype) && onednn_enabled() && array.numel() > 0; }
 
 Array to_array(std::span<const double> values) {
   Array array = Array::empty({std::ssize(values)});

@@ -22,7 +22,7 @@ Shape last_axes(const Triple& values, int64_t rank);
 constexpr int64_t volume(const Triple& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
 
 void require_floating(std::string_view op, const Array& input);
-/// Passes an undefined `other`.
+/// Passes an undefined `other`, and any mix of float32 and bfloat16, since autocast chooses between those.
 void require_type_of(std::string_view op, const Array& input, std::string_view name, const Array& other);
 /// The same, and that it has one value for each channel.
 void require_per_channel(std::string_view op, const Array& input, std::string_view name, const Array& other,

@@ -46,39 +46,39 @@ HWY_INLINE void sum_rows(int64_t count, int64_t width, float* firsts, float* sec
   for (; row < count; row += width) add.template operator()<1>(row, std::min(width, count - row));
 }
 
-void scale_add_clamp_rows(int64_t count, int64_t width, const float* x, const float* scale, const float* shift,
-                          const float* residual, Clamp clamp, float* y) {
+void scale_add_clamp_rows(int64_t count, int64_t width, ConstReals x, const float* scale, const float* shift,
+                          ConstReals residual, Clamp clamp, Reals y) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for_each_in_rows(count, width, [=](auto lanes, int64_t i, int64_t column) HWY_ATTR {
     Vector value = lanes.load(streamed(x + i));
     if (scale != nullptr) value = hn::MulAdd(value, lanes.load(scale + column), lanes.load(shift + column));
-    if (residual != nullptr) value = hn::Add(value, lanes.load(streamed(residual + i)));
+    if (residual) value = hn::Add(value, lanes.load(streamed(residual + i)));
     lanes.store(bounds.clamp(value), y + i);
   });
 }
 
-void centre_and_scale_rows(int64_t count, int64_t width, const float* x, const float* centre, const float* scale,
-                           const float* shift, float* y) {
+void centre_and_scale_rows(int64_t count, int64_t width, ConstReals x, const float* centre, const float* scale,
+                           const float* shift, Reals y) {
   for_each_in_rows(count, width, [=](auto lanes, int64_t i, int64_t column) HWY_ATTR {
     const Vector deviation = hn::Sub(lanes.load(streamed(x + i)), lanes.load(centre + column));
     lanes.store(hn::MulAdd(deviation, lanes.load(scale + column), lanes.load(shift + column)), y + i);
   });
 }
 
-void clamp_backward_rows(int64_t count, const float* saved, const float* dy, Clamp clamp, float* dx) {
+void clamp_backward_rows(int64_t count, ConstReals saved, ConstReals dy, Clamp clamp, Reals dx) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for_each_vector(count, [=](auto lanes, int64_t i) HWY_ATTR {
     lanes.store(bounds.pass(lanes.load(streamed(dy + i)), lanes.load(streamed(saved + i))), dx + i);
   });
 }
 
-void value_rows(int64_t count, int64_t width, const float* x, float* firsts, float* seconds) {
+void value_rows(int64_t count, int64_t width, ConstReals x, float* firsts, float* seconds) {
   sum_rows(count, width, firsts, seconds,
            [=](auto lanes, int64_t i, int64_t /*column*/, Vector& first, Vector& /*second*/)
                HWY_ATTR { first = hn::Add(first, lanes.load(x + i)); });
 }
 
-void moment_rows(int64_t count, int64_t width, const float* x, const float* pivot, float* firsts, float* seconds) {
+void moment_rows(int64_t count, int64_t width, ConstReals x, const float* pivot, float* firsts, float* seconds) {
   sum_rows(count, width, firsts, seconds,
            [=](auto lanes, int64_t i, int64_t column, Vector& first, Vector& second) HWY_ATTR {
              const Vector deviation = hn::Sub(lanes.load(x + i), lanes.load(pivot + column));
@@ -110,7 +110,7 @@ void gradient_sum_rows(int64_t count, int64_t width, Gradient in, float* firsts,
 }
 
 void input_gradient_rows(int64_t count, int64_t width, Gradient in, const float* of_g, const float* of_d,
-                         const float* constant, float* dx) {
+                         const float* constant, Reals dx) {
   const Bounds bounds{splat(in.clamp.low), splat(in.clamp.high)};
   for_each_in_rows(count, width, [=](auto lanes, int64_t i, int64_t column) HWY_ATTR {
     const auto [g, d] = terms_of(in, bounds, lanes, i, column);
@@ -149,8 +149,8 @@ void repeat(const float* values, int64_t channels, float* row) {
 float median(float a, float b, float c) { return std::max(std::min(a, b), std::min(std::max(a, b), c)); }
 
 /// For each channel, a finite value near the median of a few pixels.
-std::vector<float> typical_values(const float* x, int64_t pixels, int64_t channels) {
-  std::array<const float*, 9> samples{};
+std::vector<float> typical_values(ConstReals x, int64_t pixels, int64_t channels) {
+  std::array<ConstReals, 9> samples{};
   for (int64_t i = 0; i < std::ssize(samples); ++i) samples[i] = x + (i * (pixels - 1) / 8 * channels);
   std::vector<float> values(channels);
 #pragma omp simd
@@ -174,17 +174,17 @@ Repeated::Repeated(const float* values, int64_t channels) : data_(values) {
 ScaleAddClamp::ScaleAddClamp(int64_t channels, const float* scale, const float* shift, Clamp clamp)
     : width_(row_width(channels)), scale_(scale, channels), shift_(shift, channels), clamp_(clamp) {}
 
-void ScaleAddClamp::operator()(const float* x, const float* residual, float* y, int64_t count) const {
+void ScaleAddClamp::operator()(ConstReals x, ConstReals residual, Reals y, int64_t count) const {
   KILN_SIMD(scale_add_clamp_rows)(count, width_, x, scale_.data(), shift_.data(), residual, clamp_, y);
 }
 
-void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, const float* x,
-                      float* y, int64_t count) {
+void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, ConstReals x,
+                      Reals y, int64_t count) {
   KILN_SIMD(centre_and_scale_rows)(count, row_width(channels), x, Repeated(centre, channels).data(),
                                    Repeated(scale, channels).data(), Repeated(shift, channels).data(), y);
 }
 
-void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count) {
+void clamp_backward(ConstReals saved, ConstReals dy, Clamp clamp, Reals dx, int64_t count) {
   KILN_SIMD(clamp_backward_rows)(count, saved, dy, clamp, dx);
 }
 
@@ -204,7 +204,7 @@ void Totals::add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float
   }
 }
 
-void Totals::add_values(const float* x, int64_t count) {
+void Totals::add_values(ConstReals x, int64_t count) {
   add(count, [&](int64_t offset, int64_t length, float* firsts, float* seconds) {
     KILN_SIMD(value_rows)(length, width_, x + offset, firsts, seconds);
   });
@@ -247,7 +247,7 @@ Sums SharedTotals::result() {
 
 Moments::Moments(int64_t channels) : channels_(channels), shares_(available_threads()) {}
 
-void Moments::add(int64_t part, const float* x, int64_t count) {
+void Moments::add(int64_t part, ConstReals x, int64_t count) {
   auto& share = shares_.at(part);
   const int64_t pixels = count / channels_;
   const int64_t width = row_width(channels_);
@@ -304,7 +304,7 @@ void GradientTerms::add_sums(int64_t first, int64_t count, Totals& totals) const
   });
 }
 
-void GradientTerms::combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, float* dx) const {
+void GradientTerms::combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, Reals dx) const {
   KILN_SIMD(input_gradient_rows)(count, width_, from(first), factors[0].data(), factors[1].data(), factors[2].data(),
                                  dx);
 }

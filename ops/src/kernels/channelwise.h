@@ -7,6 +7,7 @@
 
 #include "buffer.h"
 #include "kernels/clamp.h"
+#include "reals.h"
 #include "shapes.h"
 
 /// The vector kernels of fused batch norm. Each runs on the calling thread over `count` elements of whole
@@ -29,7 +30,7 @@ class Repeated {
 class ScaleAddClamp {
  public:
   ScaleAddClamp(int64_t channels, const float* scale, const float* shift, Clamp clamp);
-  void operator()(const float* x, const float* residual, float* y, int64_t count) const;
+  void operator()(ConstReals x, ConstReals residual, Reals y, int64_t count) const;
 
  private:
   int64_t width_;
@@ -39,11 +40,11 @@ class ScaleAddClamp {
 };
 
 /// y = (x - centre) * scale + shift. Unlike x * scale + shift, it keeps a spread that is small beside the mean.
-void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, const float* x,
-                      float* y, int64_t count);
+void centre_and_scale(int64_t channels, const float* centre, const float* scale, const float* shift, ConstReals x,
+                      Reals y, int64_t count);
 
 /// `saved` is the clamp's input or its output.
-void clamp_backward(const float* saved, const float* dy, Clamp clamp, float* dx, int64_t count);
+void clamp_backward(ConstReals saved, ConstReals dy, Clamp clamp, Reals dx, int64_t count);
 
 /// Two numbers for each channel.
 struct Sums {
@@ -59,7 +60,7 @@ class Totals {
   /// Calls `add(offset, count, firsts, seconds)`, which adds to two rows, for stretches that cover `count` elements.
   void add(int64_t count, FunctionRef<void(int64_t, int64_t, float*, float*)> add);
   /// Adds to the first of the sums.
-  void add_values(const float* x, int64_t count);
+  void add_values(ConstReals x, int64_t count);
   Sums result();
 
  private:
@@ -90,7 +91,7 @@ class Moments {
  public:
   explicit Moments(int64_t channels);
 
-  void add(int64_t part, const float* x, int64_t count);
+  void add(int64_t part, ConstReals x, int64_t count);
   /// Forgets what was added.
   void reset();
   Sums result();
@@ -108,8 +109,8 @@ class Moments {
 
 /// What batch norm's backward starts from: g, which is dy through clamp(x * scale + shift), and d = x - mean.
 struct Gradient {
-  const float* x;
-  const float* dy;
+  ConstReals x;
+  ConstReals dy;
   const float* mean;
   const float* scale;
   const float* shift;
@@ -123,7 +124,7 @@ class GradientTerms {
   /// Adds g and g * d, from element `first` on.
   void add_sums(int64_t first, int64_t count, Totals& totals) const;
   /// dx = g * of_g + d * of_d + constant, with the three factors in that order.
-  void combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, float* dx) const;
+  void combine(int64_t first, int64_t count, const std::array<Repeated, 3>& factors, Reals dx) const;
 
  private:
   Gradient from(int64_t first) const;

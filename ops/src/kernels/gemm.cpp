@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "require.h"
 #include "simd.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,7 +17,7 @@ namespace kiln::HWY_NAMESPACE {
 using gemm::Product;
 
 /// The columns of a tile: `Vectors` of them, of which the last is read and written through `last`.
-template <int Vectors, class Last, class Tag = Floats>
+template <bool Pairs, int Vectors, class Last, class Tag = Floats>
 struct Columns {
   using Values = hn::Vec<Tag>;
   static constexpr int kVectors = Vectors;
@@ -27,6 +28,15 @@ struct Columns {
   const float* bias;
   Last last;
   int64_t next_panel = 0;  ///< Where the third vector of a row of b is.
+
+  static HWY_INLINE Values multiply_add(Values left, Values right, Values sum) {
+    if constexpr (!Pairs) return hn::MulAdd(left, right, sum);
+#if HWY_TARGET == HWY_AVX3
+    // Highway has this only in a further target, for which it would compile every kernel again.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#endif
+    return sum;
+  }
 
   HWY_INLINE Values load(int vector, const float* from) const {
     return vector == Vectors - 1 ? last.load(kTag, from) : Whole().load(kTag, from);
@@ -68,7 +78,7 @@ struct Tile {
     for (int row = 0; row < Height; ++row) {
       const Values value = hn::Set(Panel::kTag, left(row));
       KILN_UNROLL
-      for (int v = 0; v < Panel::kVectors; ++v) sums[row][v] = hn::MulAdd(value, right[v], sums[row][v]);
+      for (int v = 0; v < Panel::kVectors; ++v) sums[row][v] = Panel::multiply_add(value, right[v], sums[row][v]);
     }
   }
 
@@ -142,8 +152,9 @@ HWY_INLINE void multiply_any(const Product& p, const Panel& columns, int64_t fir
   }
 }
 
-template <int Vectors, class Last, class Tag = Floats>
-HWY_NOINLINE void multiply_panel(const Product& p, Columns<Vectors, Last, Tag> columns, int64_t first, int64_t end) {
+template <bool Pairs, int Vectors, class Last, class Tag = Floats>
+HWY_NOINLINE void multiply_panel(const Product& p, Columns<Pairs, Vectors, Last, Tag> columns, int64_t first,
+                                 int64_t end) {
   // Twelve sums fill AVX2's registers, and eight hide the latency of two multipliers.
   constexpr int kTall = Vectors >= 2 ? 6 : 8;
   constexpr int kShort = 4;
@@ -164,7 +175,8 @@ HWY_NOINLINE void multiply_panel(const Product& p, Columns<Vectors, Last, Tag> c
   }
 }
 
-void multiply_kernel(const Product& p) {
+template <bool Pairs>
+void multiply_panels(const Product& p) {
   constexpr int64_t kPanel = 2 * kLanes;
   // While all of b fits in the first-level cache, c is best written a few whole rows at a time.
   constexpr int64_t kSmallRight = 4096;
@@ -182,11 +194,11 @@ void multiply_kernel(const Product& p) {
         const int64_t next = p.b_panel == 0 ? kPanel : p.b_panel;
         const Part rest{static_cast<size_t>(((width - 1) % kLanes) + 1)};
         if (width >= 2 * kPanel) {
-          multiply_panel<4, Whole>(p, {b, c, bias, {}, next}, first, end);
+          multiply_panel<Pairs, 4, Whole>(p, {b, c, bias, {}, next}, first, end);
         } else if (width > 3 * kLanes) {
-          multiply_panel<4, Part>(p, {b, c, bias, rest, next}, first, end);
+          multiply_panel<Pairs, 4, Part>(p, {b, c, bias, rest, next}, first, end);
         } else if (width > kPanel) {
-          multiply_panel<3, Part>(p, {b, c, bias, rest, next}, first, end);
+          multiply_panel<Pairs, 3, Part>(p, {b, c, bias, rest, next}, first, end);
         }
         if (width > kPanel) {
           column += kPanel;
@@ -194,19 +206,28 @@ void multiply_kernel(const Product& p) {
         }
       }
       if (width >= kPanel) {
-        multiply_panel<2, Whole>(p, {b, c, bias, {}}, first, end);
+        multiply_panel<Pairs, 2, Whole>(p, {b, c, bias, {}}, first, end);
       } else if (width > kLanes) {
-        multiply_panel<2, Part>(p, {b, c, bias, part}, first, end);
+        multiply_panel<Pairs, 2, Part>(p, {b, c, bias, part}, first, end);
       } else if (width == kLanes) {
-        multiply_panel<1, Whole>(p, {b, c, bias, {}}, first, end);
+        multiply_panel<Pairs, 1, Whole>(p, {b, c, bias, {}}, first, end);
       } else if (kLanes > 8 && width <= 8) {
         // Half the vector goes at up to twice the rate.
-        multiply_panel<1, Part, hn::CappedTag<float, 8>>(p, {b, c, bias, part}, first, end);
+        multiply_panel<Pairs, 1, Part, hn::CappedTag<float, 8>>(p, {b, c, bias, part}, first, end);
       } else {
-        multiply_panel<1, Part>(p, {b, c, bias, part}, first, end);
+        multiply_panel<Pairs, 1, Part>(p, {b, c, bias, part}, first, end);
       }
     }
   }
+}
+
+void multiply_kernel(const Product& p) {
+#if HWY_TARGET == HWY_AVX3
+  if (p.has_pairs) return multiply_panels<true>(p);
+#else
+  require(!p.has_pairs, "a product of bfloat16 needs AVX-512");
+#endif
+  multiply_panels<false>(p);
 }
 
 /// Transposes the squares of `Side` that fit, and leaves the edges to smaller ones.

@@ -44,6 +44,7 @@ struct Product {
   int64_t b_segment = 0;
   Lookahead* lookahead = nullptr;
   const float* bias = nullptr;  ///< A row that is added to each of c's, unless it accumulates.
+  bool has_pairs = false;       ///< Each element of a and b is two steps of the depth in bfloat16. See pairs.h.
 };
 
 void multiply(const Product& product);

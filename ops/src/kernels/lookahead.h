@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include "reals.h"
 
 namespace kiln {
 
@@ -20,10 +21,10 @@ class Lookahead {
   explicit Lookahead(int64_t steps) : steps_(std::max<int64_t>(steps, 1)) {}
 
   /// Leaves out a null array.
-  void add(const float* array, int64_t first, int64_t count) {
-    if (array == nullptr || count <= 0 || count_ == ranges_.size()) return;
-    ranges_[count_++] = {reinterpret_cast<const char*>(array + first), count * 4};
-    bytes_ += count * 4;
+  void add(ConstReals array, int64_t first, int64_t count) {
+    if (!array || count <= 0 || count_ == ranges_.size()) return;
+    ranges_[count_++] = {reinterpret_cast<const char*>((array + first).bytes()), count * array.element_size()};
+    bytes_ += count * array.element_size();
     stride_ = std::min((bytes_ / steps_) + 1, kLine);
   }
 

@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 
-bool all_below_kernel(const float* values, int64_t count, float bound) {
+bool all_below_kernel(ConstReals values, int64_t count, float bound) {
   // As integers, magnitudes keep their order and NaN is the largest.
   const hn::RebindToSigned<Floats> integers;
   auto largest = hn::Zero(integers);
@@ -33,12 +33,12 @@ namespace kiln {
 
 HWY_EXPORT(all_below_kernel);
 
-bool all_below(const float* values, int64_t count, float bound) {
+bool all_below(ConstReals values, int64_t count, float bound) {
   return KILN_SIMD(all_below_kernel)(values, count, bound);
 }
 
 bool all_finite(const Array& array, float bound) {
-  const auto* values = array.read<float>();
+  const ConstReals values = array.read_reals();
   const profile::Span span({"finite check", "", "kiln"}, array.shape);
   std::atomic<bool> finite = true;
   parallel_for(array.numel(), 4 * kGrain, [&](int64_t begin, int64_t end) {

@@ -16,7 +16,7 @@ struct Bands {
   explicit Bands(const Layer& layer)
       : inputs(layer.input[1]),
         outputs(layer.output[1]),
-        length(std::clamp<int64_t>(32768 / (inputs + outputs) / 24 * 24, 96, 384)),
+        length(std::clamp<int64_t>(32768 / (inputs + outputs) / 24 * 24, layer.narrows ? 192 : 96, 384)),
         // Whatever the weights, a row costs as much as some products.
         partition(layer.rows(), 32 * kGrain / ((inputs + 8) * (outputs + 8))) {}
 
@@ -32,6 +32,11 @@ struct Bands {
   Partition partition;
 };
 
+/// Where a reader works a band out, in the type that is multiplied.
+Reals room_in(const Buffer& scratch, const Layer& layer) {
+  return {scratch.data(), layer.narrows ? DType::BFloat16 : DType::Float32};
+}
+
 /// The weight's gradient, of which each part adds up its own.
 class WeightSums {
  public:
@@ -43,19 +48,16 @@ class WeightSums {
         columns_(is_transposed_ ? bands.outputs : bands.inputs),
         sums_(bands.partition, rows_ * columns_) {}
 
-  void add(int64_t part, const float* x, const float* dy, int64_t count, bool is_first, Lookahead& next) const {
-    gemm::multiply({.rows = rows_,
-                    .columns = columns_,
-                    .depth = count,
-                    .a = is_transposed_ ? x : dy,
-                    .a_rows = {1},
-                    .a_step = rows_,
-                    .b = is_transposed_ ? dy : x,
-                    .b_step = columns_,
-                    .c = sums_.of(part),
-                    .c_rows = {columns_},
-                    .accumulate = !is_first,
-                    .lookahead = &next});
+  void add(gemm::Multiplier& multiplier, int64_t part, ConstReals x, ConstReals dy, int64_t count, bool is_first,
+           Lookahead& next) const {
+    multiplier.multiply({.rows = rows_,
+                         .columns = columns_,
+                         .depth = count,
+                         .c = sums_.of(part),
+                         .c_rows = {columns_},
+                         .accumulate = !is_first,
+                         .lookahead = &next},
+                        {is_transposed_ ? x : dy, rows_, true}, {is_transposed_ ? dy : x, columns_});
   }
 
   Array result() const {
@@ -82,26 +84,25 @@ class WeightSums {
 Array bands_forward(const Layer& layer, const Array& x, const Array& weight, const Array& bias,
                     const fusion::Epilogue& epilogue) {
   const fusion::PixelReader reader(x);
-  const profile::Span span({layer.op, "forward", "kiln:bands"}, x.shape, layer.flops());
-  const auto panels = derived::get_if(layer.inference, {weight}, cache::Signature(),
-                                      [&] { return gemm::Panels(weight.transpose(0, 1)); });
+  const profile::Span span({layer.op, "forward", layer.narrows ? "kiln:bands bf16" : "kiln:bands"}, x.shape,
+                           layer.flops());
+  const auto panels = derived::get_if(layer.inference, {weight}, cache::Signature(layer.narrows),
+                                      [&] { return gemm::Panels(weight.transpose(0, 1), layer.narrows); });
   const auto* offsets = bias.read<float>();
-  fusion::PixelWriter writer(Array::channels_last(layer.output), {}, epilogue);
+  fusion::PixelWriter writer(Array::channels_last(layer.output, layer.output_type), {}, epilogue);
   const Bands bands(layer);
   bands.partition.run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer scratch = reader.scratch_for(bands.length);
+    const Buffer sums = writer.scratch_for(bands.length);
+    gemm::Multiplier multiplier(layer.narrows);
     bands.cover(begin, end, [&](int64_t first, int64_t count) {
-      Lookahead next = gemm::lookahead(count * bands.inputs * bands.outputs);
+      Lookahead next = gemm::lookahead(count * bands.inputs * bands.outputs / (layer.narrows ? 2 : 1));
       reader.look_ahead(first + count, count, next);
       writer.look_ahead(first + count, count, next);
-      panels->multiply({.rows = count,
-                        .a = reader.read(first, count, scratch.data<float>()),
-                        .a_rows = {bands.inputs},
-                        .c = writer.data() + (first * bands.outputs),
-                        .c_rows = {bands.outputs},
-                        .lookahead = &next,
-                        .bias = offsets});
-      writer.written(part, first, count);
+      float* y = writer.place_of(first, sums);
+      panels->multiply(multiplier, reader.view(first, count, room_in(scratch, layer)),
+                       {.rows = count, .c = y, .c_rows = {bands.outputs}, .lookahead = &next, .bias = offsets});
+      writer.written(part, first, count, y);
     });
   });
   return std::move(writer).finish();
@@ -112,14 +113,14 @@ Gradients bands_backward(const Layer& layer, const Wanted& wanted, const Array& 
   std::optional<fusion::PixelReader> reader;
   if (wanted.x.defined()) reader.emplace(wanted.x);
   const int64_t products = (reader ? 1 : 0) + (wanted.weight.defined() ? 1 : 0);
-  const profile::Span span({layer.op, "backward", "kiln:bands"}, layer.input,
+  const profile::Span span({layer.op, "backward", layer.narrows ? "kiln:bands bf16" : "kiln:bands"}, layer.input,
                            layer.flops() * static_cast<double>(products));
   const Bands bands(layer);
   std::optional<gemm::Panels> panels;
   std::optional<fusion::PixelWriter> dx;
   if (wanted.weight.defined()) {
-    panels.emplace(wanted.weight);
-    dx.emplace(fusion::gradient_writer(layer.input, wanted.x));
+    panels.emplace(wanted.weight, layer.narrows);
+    dx.emplace(fusion::gradient_writer(layer.input, layer.input_type, wanted.x));
   }
   std::optional<WeightSums> dw;
   if (reader) dw.emplace(bands, wanted.weight_is_transposed);
@@ -127,23 +128,23 @@ Gradients bands_backward(const Layer& layer, const Wanted& wanted, const Array& 
   bands.partition.run([&](int64_t part, int64_t begin, int64_t end) {
     const Buffer x_scratch = reader ? reader->scratch_for(bands.length) : Buffer();
     const Buffer dy_scratch = upstream.scratch_for(bands.length);
+    const Buffer sums = dx ? dx->scratch_for(bands.length) : Buffer();
+    gemm::Multiplier multiplier(layer.narrows);
     bands.cover(begin, end, [&](int64_t first, int64_t count) {
-      Lookahead next = gemm::lookahead(products * count * bands.inputs * bands.outputs);
+      Lookahead next = gemm::lookahead(products * count * bands.inputs * bands.outputs / (layer.narrows ? 2 : 1));
       upstream.look_ahead(first + count, count, next);
       if (reader) reader->look_ahead(first + count, count, next);
       if (dx) dx->look_ahead(first + count, count, next);
-      const float* gradient = upstream.read(first, count, dy_scratch.data<float>());
+      const ConstReals gradient = upstream.view(first, count, room_in(dy_scratch, layer));
       if (wanted.bias) dbias.of(part).add_values(gradient, count * bands.outputs);
       if (reader && dw)
-        dw->add(part, reader->read(first, count, x_scratch.data<float>()), gradient, count, first == begin, next);
+        dw->add(multiplier, part, reader->view(first, count, room_in(x_scratch, layer)), gradient, count,
+                first == begin, next);
       if (!panels || !dx) return;
-      panels->multiply({.rows = count,
-                        .a = gradient,
-                        .a_rows = {bands.outputs},
-                        .c = dx->data() + (first * bands.inputs),
-                        .c_rows = {bands.inputs},
-                        .lookahead = &next});
-      dx->written(part, first, count);
+      float* values = dx->place_of(first, sums);
+      panels->multiply(multiplier, gradient,
+                       {.rows = count, .c = values, .c_rows = {bands.inputs}, .lookahead = &next});
+      dx->written(part, first, count, values);
     });
   });
   return {dx ? std::move(*dx).finish() : Array(), dw ? dw->result() : Array(),

@@ -1,7 +1,9 @@
 // The three passes of a dense layer, on the kernels that suit its sizes.
 
+#include "array_math.h"
 #include "fusion/pixel_reader.h"
 #include "kernels/arguments.h"
+#include "kernels/pairs.h"
 #include "linear/product.h"
 
 namespace kiln::product {
@@ -16,20 +18,28 @@ Array as_pixels(Array matrix, const Shape& shape) {
   return {std::move(matrix.storage), matrix.dtype, shape, channels_last_strides(shape)};
 }
 
-Array plain_product(Purpose purpose, const Array& a, const Array& b) {
-  return onednn(purpose, a, b, {}, fusion::PostOps({}));
+Array plain_product(Purpose purpose, const Array& a, const Array& b, DType dtype) {
+  return onednn(purpose, a, b, {}, fusion::PostOps({}), dtype);
+}
+
+/// Activations as a matrix in memory, of the type that the route multiplies.
+Array factor_of(const Layer& layer, const Array& pixels, bool is_forward) {
+  if (layer.narrows && layer.route == Route::Library) return as_matrix(fusion::in_bfloat16(pixels, is_forward));
+  return as_matrix(widened(fusion::in_memory(pixels, is_forward)));
 }
 
 /// `rows` times a matrix in either order.
-Array few_rows_product(const char* direction, const Array& rows, const Array& matrix, const Array& bias) {
+Array few_rows_product(const char* direction, const Array& rows, const Array& weight, const Array& bias) {
+  const Array matrix = widened(weight);
   return matrix.is_contiguous() ? times(direction, rows, matrix, bias)
                                 : times_transposed(direction, rows, matrix.transpose(0, 1), bias);
 }
 
 }  // namespace
 
-Route route_for(int64_t rows, int64_t inputs, int64_t outputs) {
+Route route_for(int64_t rows, int64_t inputs, int64_t outputs, bool narrows) {
   if (rows < kRowsThatRepayACopy && rows * (inputs + outputs) <= inputs * outputs) return Route::FewRows;
+  if (narrows && !gemm::has_fast_pairs()) return Route::Library;
   // Beside the sums of its gradient, and a band. Each thread's sums are a cost that the rows must repay.
   constexpr int64_t kMostCachedWeights = 131072;
   constexpr int64_t kWeightsThatARowRepays = 192;
@@ -37,16 +47,26 @@ Route route_for(int64_t rows, int64_t inputs, int64_t outputs) {
                                                                                          : Route::Library;
 }
 
+bool gains_from_bfloat16(int64_t rows, int64_t inputs, int64_t outputs) {
+  // Each value that is converted must take part in enough products.
+  constexpr int64_t kNarrowest = 32;
+  constexpr double kFewestProducts = 4e6;
+  return std::min({rows, inputs, outputs}) >= kNarrowest &&
+         static_cast<double>(rows) * static_cast<double>(inputs * outputs) >= kFewestProducts;
+}
+
 Array forward(const Layer& layer, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
   if (layer.route == Route::Bands) return bands_forward(layer, x, weight, bias, epilogue);
-  const Array rows = as_matrix(fusion::in_memory(x, /*is_forward=*/true));
+  const Array rows = factor_of(layer, x, /*is_forward=*/true);
   if (layer.route == Route::FewRows) {
-    return fusion::apply(epilogue,
-                         as_pixels(few_rows_product("forward", rows, weight.transpose(0, 1), bias), layer.output));
+    Array y = to_dtype(few_rows_product("forward", rows, weight.transpose(0, 1), bias), layer.output_type);
+    return fusion::apply(epilogue, as_pixels(std::move(y), layer.output));
   }
   const fusion::PostOps post(epilogue, layer.inference ? layer.output[1] : 0);
-  Array y = onednn(layer.inference ? Purpose::Inference : Purpose::Forward, rows, weight.transpose(0, 1), bias, post);
+  const Array matrix = layer.narrows && !layer.inference ? narrowed(weight) : weight;
+  Array y = onednn(layer.inference ? Purpose::Inference : Purpose::Forward, rows, matrix.transpose(0, 1), bias, post,
+                   layer.output_type);
   return fusion::apply(post.rest, as_pixels(std::move(y), layer.output));
 }
 
@@ -56,19 +76,21 @@ Gradients backward(const Layer& layer, const Wanted& wanted, const Array& dy) {
   if (wanted.bias) result.bias = fusion::channel_sums(dy);
   if (!wanted.x.defined() && !wanted.weight.defined()) return result;
   dy.materialize();
-  const Array upstream = as_matrix(dy);
+  const Array upstream = factor_of(layer, dy, /*is_forward=*/false);
   const bool has_few_rows = layer.route == Route::FewRows;
   if (wanted.x.defined()) {
-    const Array x = as_matrix(fusion::in_memory(wanted.x, /*is_forward=*/false));
+    const Array x = factor_of(layer, wanted.x, /*is_forward=*/false);
     const auto& [left, right] = wanted.weight_is_transposed ? std::tie(x, upstream) : std::tie(upstream, x);
     result.weight = has_few_rows ? pending_outer_product(left, right)
-                                 : plain_product(Purpose::WeightGradient, left.transpose(0, 1), right);
+                                 : plain_product(Purpose::WeightGradient, left.transpose(0, 1), right, DType::Float32);
     if (wanted.weight_is_transposed) result.weight = result.weight.transpose(0, 1);
   }
   if (wanted.weight.defined()) {
-    result.input = as_pixels(has_few_rows ? few_rows_product("backward data", upstream, wanted.weight, {})
-                                          : plain_product(Purpose::InputGradient, upstream, wanted.weight),
-                             layer.input);
+    result.input = as_pixels(
+        has_few_rows ? few_rows_product("backward data", upstream, wanted.weight, {})
+                     : plain_product(Purpose::InputGradient, upstream,
+                                     layer.narrows ? narrowed(wanted.weight) : wanted.weight, layer.input_type),
+        layer.input);
   }
   return result;
 }

@@ -31,20 +31,40 @@ Array reshaped(Array matrix, const Shape& shape) {
 bool is_transposed(const Array& weight) { return !weight.is_contiguous() && weight.transpose(0, 1).is_contiguous(); }
 
 struct Dense final : Operator {
-  explicit Dense(const Shape& result) : Operator(kOp, Kind::Fast), shape(result) {}
+  explicit Dense(const Shape& result) : Operator(kOp, Kind::Fast), shape(result) { factors = 0b11; }
+
+  bool takes_bfloat16(size_t index, const Array& /*input*/) const override { return index < 2; }
+
+  bool gains_from_bfloat16(std::span<const Tensor> x) const override {
+    const int64_t outputs = shape.back();
+    const int64_t rows = outputs == 0 ? 0 : shape.numel() / outputs;
+    const int64_t width = x[1].size(1);
+    const bool trains = is_grad_enabled() && (x[0].requires_grad() || x[1].requires_grad());
+    if (trains)
+      return product::gains_from_bfloat16(rows, width, outputs) &&
+             product::route_for(rows, width, outputs, true) != Route::FewRows;
+    // The copy of the weight is kept, and however few the rows, it is half as much to read.
+    return product::gains_from_bfloat16(std::max<int64_t>(rows, 32), width, outputs);
+  }
 
   Array forward(Forward& call) override {
-    const bool is_tiny = product::is_tiny(call.input(0), call.input(1), call.input(2));
-    const Array x = to_contiguous(call.take(0));
+    narrows = call.narrows();
+    input_type = call.input(0).dtype;
+    const bool is_tiny = !narrows && product::is_tiny(call.input(0), call.input(1), call.input(2));
+    Array x = to_contiguous(call.take(0));
     weight_is_transposed = is_transposed(call.input(1));
     // For inference the weight is packed once, from any strides.
-    const Array weight = call.records() && !weight_is_transposed ? to_contiguous(call.input(1)) : call.input(1);
-    if (call.needs(1)) call.save_input(0, x);
-    if (call.needs(0)) call.save_input(1, weight);
+    Array weight = call.records() && !weight_is_transposed ? to_contiguous(call.input(1)) : call.input(1);
     inputs = weight.shape[1];
     is_fast = is_accelerated(x) && is_accelerated(weight);
     const bool may_defer = is_fast && fusion::may_defer(x);
-    route = may_defer && call.records() ? product::route_for(x.numel() / inputs, inputs, shape.back()) : Route::Library;
+    route = may_defer && call.records() ? product::route_for(x.numel() / inputs, inputs, shape.back(), narrows)
+                                        : Route::Library;
+    if (narrows && route != Route::FewRows && !elementwise::is_cheap_to_repeat(x) && !fusion::is_cheap_to_read(x))
+      x = narrowed(x);
+    if (narrows && route == Route::Library && call.records()) weight = narrowed(weight);
+    if (call.needs(1)) call.save_input(0, x);
+    if (call.needs(0)) call.save_input(1, weight);
     if (is_tiny) return product::tiny_forward(x, weight, call.input(2), shape);
 
     const fusion::Inputs operands{as_matrix(x), weight, to_contiguous(call.input(2))};
@@ -56,7 +76,8 @@ struct Dense final : Operator {
       Array y = reshaped(product::forward(layer, in[0], in[1], in[2], fits ? epilogue : fusion::Epilogue{}), shape);
       return fits ? y : fusion::apply(epilogue, std::move(y));
     };
-    return may_defer ? fusion::defer(shape, contiguous_strides(shape), operands, run) : run(operands, {});
+    return may_defer ? fusion::defer(shape, contiguous_strides(shape), output_type(), operands, run)
+                     : run(operands, {});
   }
 
   void backward(Backward& pass) const override {
@@ -87,13 +108,16 @@ struct Dense final : Operator {
 
   product::Layer layer(bool inference) const {
     const int64_t rows = shape.numel() / shape.back();
-    return {kOp, route, {rows, inputs}, {rows, shape.back()}, inference};
+    return {kOp, route, {rows, inputs}, {rows, shape.back()}, inference, narrows, input_type, output_type()};
   }
+  DType output_type() const { return narrows ? DType::BFloat16 : DType::Float32; }
 
   Shape shape;
   int64_t inputs = 0;
   Route route = Route::Library;
   bool is_fast = false;
+  bool narrows = false;
+  DType input_type = DType::Float32;
   bool weight_is_transposed = false;
 };
 

@@ -16,8 +16,10 @@ enum class Purpose : uint8_t { Inference, Forward, InputGradient, WeightGradient
 
 /// a [M, K] times b [K, N], plus `bias` [N] if defined, as a contiguous array.
 Array reference(const Array& a, const Array& b, const Array& bias);
-/// Each matrix is contiguous or the transpose of a contiguous one. For inference b is any array, and is packed once.
-Array onednn(Purpose purpose, const Array& a, const Array& b, const Array& bias, const fusion::PostOps& post);
+/// Each matrix is contiguous or the transpose of a contiguous one. Both are of one type, and the result has `dtype`.
+/// For inference b is any array, and is packed once.
+Array onednn(Purpose purpose, const Array& a, const Array& b, const Array& bias, const fusion::PostOps& post,
+             DType dtype);
 
 /// A layer so small that starting a primitive would take longer than its arithmetic, on contiguous arrays.
 bool is_tiny(const Array& x, const Array& weight, const Array& bias);
@@ -32,7 +34,9 @@ enum class Route : uint8_t {
 /// Route::FewRows has fewer. oneDNN copies the weights, and has only the rows to spread that cost over. At this many
 /// it is a seventh of a step.
 inline constexpr int64_t kRowsThatRepayACopy = 72;
-Route route_for(int64_t rows, int64_t inputs, int64_t outputs);
+Route route_for(int64_t rows, int64_t inputs, int64_t outputs, bool narrows);
+/// Whether a product of float32 matrices is faster in bfloat16, with its conversions.
+bool gains_from_bfloat16(int64_t rows, int64_t inputs, int64_t outputs);
 
 /// A linear layer or a 1x1 convolution. Its activations are matrices or channels-last, and its weight is a matrix
 /// [outputs, inputs] that is contiguous or the transpose of a contiguous one.
@@ -42,6 +46,9 @@ struct Layer {
   Shape input;
   Shape output;
   bool inference = false;
+  bool narrows = false;               ///< It may multiply in bfloat16, and its arrays may be of either type.
+  DType input_type = DType::Float32;  ///< That of the gradient, whatever the input has become.
+  DType output_type = DType::Float32;
 
   int64_t rows() const { return input.numel() / input[1]; }
   double flops() const { return 2.0 * static_cast<double>(input.numel()) * static_cast<double>(output[1]); }

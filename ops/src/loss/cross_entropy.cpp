@@ -5,7 +5,9 @@
 #include <kiln/settings.h>
 
 #include "array_math.h"
+#include "elementwise/deferred.h"
 #include "kernels/arguments.h"
+#include "kernels/in_float32.h"
 #include "loss/cross_entropy_kernel.h"
 #include "loss/reduce.h"
 #include "operator.h"
@@ -29,7 +31,7 @@ const Array& checked_scores(const char* op, const Tensor& input) {
 
 void check_class_weights(const char* op, const Tensor& weights, const Array& scores) {
   const Array weight = optional_array(weights);
-  require(!weight.defined() || (weight.shape == Shape{scores.shape[1]} && weight.dtype == scores.dtype),
+  require(!weight.defined() || (weight.shape == Shape{scores.shape[1]} && widened(weight.dtype) == scores.dtype),
           "{}: weight must be {} of shape [{}], one for each class, but is {} of shape {}", op, scores.dtype,
           scores.shape[1], weight.dtype, weight.shape);
 }
@@ -112,20 +114,21 @@ struct CrossEntropy final : Operator {
 
   Array forward(Forward& call) override {
     if (!is_accelerated(call.input(0)) || call.needs(2)) return {};
-    const Array logits = to_channels_last(call.input(0));
+    // The gradient of widened logits will be rounded anyway, so neither takes the memory of float32.
+    const Array logits = to_channels_last(elementwise::before_widening(call.input(0)));
     const Array& labels = call.input(1);
     const Array weight = to_contiguous(call.input(2));
     const Array losses = options.reduction == "none" ? Array::empty(labels.shape) : Array();
-    const Array gradient = call.records() ? Array::channels_last(logits.shape) : Array();
+    const Array gradient = call.records() ? Array::channels_last(logits.shape, logits.dtype) : Array();
     CrossEntropyRows job{.rows = labels.numel(),
                          .classes = logits.shape[1],
-                         .logits = logits.read<float>(),
+                         .logits = logits.read_reals(),
                          .labels = labels.read<int64_t>(),
                          .weights = weight.read<float>(),
                          .ignore_index = options.ignore_index,
                          .smoothing = static_cast<float>(options.label_smoothing),
                          .losses = losses.write<float>(),
-                         .gradient = gradient.write<float>()};
+                         .gradient = gradient.write_reals()};
     const profile::Span span({kOp, "forward", "fused"}, logits.shape);
     if (options.reduction == "mean") divisor = weight.defined() ? total_weight(job) : static_cast<double>(counted);
     job.gradient_scale = static_cast<float>(1 / divisor);
@@ -150,7 +153,8 @@ struct CrossEntropy final : Operator {
   }
 
   void vjp(Backward& pass) const override {
-    const Tensor gradient = pass.tracked_result(1);
+    const Tensor saved = pass.tracked_result(1);
+    const Tensor gradient = saved.to(widened(saved.dtype()));
     Tensor total = pass.has_grad(0) ? gradient * scale_of(pass) : Tensor();
     if (pass.has_grad(1)) {
       // The gradient is softmax times the sum of the targets, minus the targets.
@@ -184,6 +188,7 @@ struct CrossEntropy final : Operator {
 }  // namespace
 
 Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntropyOptions& options) {
+  if (is_bfloat16(input)) return in_float32(cross_entropy, input, target, options);
   const Array& logits = checked_scores(kOp, input);
   const Array& wanted = array_of(kOp, target);
   const bool has_probabilities = is_floating_point(wanted.dtype);
@@ -202,6 +207,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
+  if (is_bfloat16(input)) return in_float32(nll_loss, input, target, options);
   constexpr const char* kName = "nll_loss";
   const Array& scores = checked_scores(kName, input);
   const Array& wanted = array_of(kName, target);

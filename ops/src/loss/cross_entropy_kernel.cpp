@@ -32,7 +32,7 @@ void apply(Op op, float* out, const float* in, int64_t count) {
 constexpr int64_t kBlockElements = 2048;
 constexpr int64_t kMostBlockRows = 256;
 
-float largest_of(const float* values, int64_t count) {
+float largest_of(ConstReals values, int64_t count) {
   Vector largest = splat(values[0]);
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) largest = hn::Max(largest, Whole().load(streamed(values + i)));
@@ -60,7 +60,7 @@ struct Smoothing {
     total = sum_of(shares.data(), job.classes);
   }
 
-  float loss(const float* logits, float largest, float log_sum) const {
+  float loss(ConstReals logits, float largest, float log_sum) const {
     double sum = 0;
     for (size_t c = 0; c < shares.size(); ++c) sum += shares[c] * (log_sum - (logits[c] - largest));
     return static_cast<float>(sum);
@@ -70,7 +70,7 @@ struct Smoothing {
 /// `work` has room for the block, and ends as its gradient if one is wanted.
 double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_t first, int64_t rows, float* work) {
   const int64_t classes = job.classes;
-  const float* logits = job.logits + (first * classes);
+  ConstReals logits = job.logits + (first * classes);
   std::array<float, kMostBlockRows> largest;
   std::array<float, kMostBlockRows> sums;
   std::array<float, kMostBlockRows> log_sums;
@@ -98,7 +98,7 @@ double run_block(const CrossEntropyRows& job, const Smoothing& smoothing, int64_
     }
     total += loss;
     if (job.losses != nullptr) job.losses[first + row] = loss;
-    if (job.gradient == nullptr) continue;
+    if (!job.gradient) continue;
 
     const float scale = job.gradient_scale;
     const float factor = (counts ? scale * (share + smoothing.total) : 0) / sums[row];
@@ -117,11 +117,14 @@ double run_rows(const CrossEntropyRows& job) {
   const int64_t block_size = block_rows * job.classes;
   std::vector<double> totals(static_cast<size_t>(ceil_div(job.rows, block_rows)));
   parallel_for(std::ssize(totals), kGrain / 4 / block_size, [&](int64_t begin, int64_t end) {
-    const Buffer scratch = job.gradient == nullptr ? Buffer::floats(block_size) : Buffer();
+    const Buffer scratch = !job.gradient || job.gradient.is_narrow() ? Buffer::floats(block_size) : Buffer();
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first = block * block_rows;
-      float* work = scratch ? scratch.data<float>() : job.gradient + (block * block_size);
-      totals[block] = run_block(job, smoothing, first, std::min(block_rows, job.rows - first), work);
+      float* work = scratch ? scratch.data<float>() : job.gradient.floats() + (block * block_size);
+      const int64_t rows = std::min(block_rows, job.rows - first);
+      totals[block] = run_block(job, smoothing, first, rows, work);
+      if (job.gradient && scratch)
+        elementwise::copy_reals(job.gradient + (block * block_size), work, rows * job.classes);
     }
   });
   return std::accumulate(totals.begin(), totals.end(), 0.0);

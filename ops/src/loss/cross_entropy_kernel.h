@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include "reals.h"
 
 namespace kiln {
 
@@ -8,7 +9,7 @@ namespace kiln {
 struct CrossEntropyRows {
   int64_t rows = 0;
   int64_t classes = 0;
-  const float* logits = nullptr;
+  ConstReals logits;
   const int64_t* labels = nullptr;
   const float* weights = nullptr;  ///< Null for all ones.
   int64_t ignore_index = 0;
@@ -17,7 +18,7 @@ struct CrossEntropyRows {
 
   // Results. Each may be null.
   float* losses = nullptr;
-  float* gradient = nullptr;
+  Reals gradient;  ///< Of the type of the logits.
 };
 
 /// Loss and gradient in one pass. Returns the sum of the losses, with the same bits for any number of threads.

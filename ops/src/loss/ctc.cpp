@@ -17,6 +17,7 @@
 #include "dispatch.h"
 #include "elementwise/program.h"
 #include "kernels/arguments.h"
+#include "kernels/in_float32.h"
 #include "loss/reduce.h"
 #include "operator.h"
 #include "parallel.h"
@@ -268,6 +269,7 @@ std::vector<Sequence> checked_sequences(const Shape& shape, const Tensor& target
 
 Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
                 const Tensor& target_lengths, const CtcLossOptions& options) {
+  if (is_bfloat16(log_probs)) return in_float32(ctc_loss, log_probs, targets, input_lengths, target_lengths, options);
   const Array& x = array_of(kOp, log_probs);
   require_floating(kOp, x);
   check_reduction(kOp, options.reduction);

@@ -10,6 +10,7 @@
 
 #include "functions/function.h"
 #include "kernels/arguments.h"
+#include "kernels/in_float32.h"
 #include "log.h"
 #include "loss/reduce.h"
 #include "tensor_arrays.h"
@@ -105,16 +106,19 @@ void require_probabilities(const char* name, const Tensor& values) {
 }  // namespace
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  if (is_bfloat16(input)) return in_float32(mse_loss, input, target, options);
   check_regression("mse_loss", input, target, options.reduction);
   return reduce(apply("mse_loss", kSquaredError, input, target), options.reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  if (is_bfloat16(input)) return in_float32(l1_loss, input, target, options);
   check_regression("l1_loss", input, target, options.reduction);
   return reduce(abs(input - target), options.reduction);
 }
 
 Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1LossOptions& options) {
+  if (is_bfloat16(input)) return in_float32(smooth_l1_loss, input, target, options);
   check_regression("smooth_l1_loss", input, target, options.reduction);
   require(options.beta >= 0, "smooth_l1_loss: beta cannot be negative, but is {}", options.beta);
   if (options.beta == 0) return reduce(abs(input - target), options.reduction);
@@ -122,12 +126,14 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, const SmoothL1L
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, const HuberLossOptions& options) {
+  if (is_bfloat16(input)) return in_float32(huber_loss, input, target, options);
   check_regression("huber_loss", input, target, options.reduction);
   require(options.delta > 0, "huber_loss: delta must be positive, but is {}", options.delta);
   return reduce(apply("huber_loss", kHuberError, input, target, options.delta), options.reduction);
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const BceOptions& options) {
+  if (is_bfloat16(input)) return in_float32(binary_cross_entropy, input, target, options);
   constexpr const char* kOp = "binary_cross_entropy";
   const Tensor wanted = checked_binary_target(kOp, input, target, options.reduction);
   require_probabilities("input", input);
@@ -138,6 +144,7 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Bce
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BceWithLogitsOptions& options) {
+  if (is_bfloat16(input)) return in_float32(binary_cross_entropy_with_logits, input, target, options);
   constexpr const char* kOp = "binary_cross_entropy_with_logits";
   const Tensor wanted = checked_binary_target(kOp, input, target, options.reduction);
   Tensor losses = options.pos_weight.defined() ? apply(kOp, kWeightedLogitLoss, input, wanted,
@@ -147,6 +154,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& options) {
+  if (is_bfloat16(input)) return in_float32(kl_div, input, target, options);
   const bool by_batch = options.reduction == "batchmean";
   check_pair("kl_div", input, target, by_batch ? "sum" : options.reduction);
   const Tensor losses =
@@ -156,6 +164,8 @@ Tensor kl_div(const Tensor& input, const Tensor& target, const KlDivOptions& opt
 
 Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var,
                          const GaussianNllLossOptions& options) {
+  if (is_bfloat16(input))
+    return in_float32([](const auto&... wide) { return gaussian_nll_loss(wide...); }, input, target, var, options);
   constexpr const char* kOp = "gaussian_nll_loss";
   check_pair(kOp, input, target, options.reduction);
   const Shape shape = input.shape();

@@ -4,6 +4,7 @@
 #include <kiln/ops/loss.h>
 
 #include "functions/function.h"
+#include "kernels/in_float32.h"
 #include "loss/reduce.h"
 #include "tensor_arrays.h"
 
@@ -27,12 +28,14 @@ void check_alike(const char* op, const Tensor& a, const Tensor& b, const Tensor&
 
 Tensor margin_ranking_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                            const MarginLossOptions& options) {
+  if (is_bfloat16(input1)) return in_float32(margin_ranking_loss, input1, input2, target, options);
   check_alike("margin_ranking_loss", input1, input2, target, options.reduction);
   return reduce(clamp((input2 - input1) * target + options.margin, 0), options.reduction);
 }
 
 Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const Tensor& target,
                              const MarginLossOptions& options) {
+  if (is_bfloat16(input1)) return in_float32(cosine_embedding_loss, input1, input2, target, options);
   constexpr const char* kOp = "cosine_embedding_loss";
   const Shape shape = array_of(kOp, input1).shape;
   require((shape.size() == 1 || shape.size() == 2) && array_of(kOp, target).rank() == shape.size() - 1,
@@ -49,6 +52,7 @@ Tensor cosine_embedding_loss(const Tensor& input1, const Tensor& input2, const T
 
 Tensor triplet_margin_loss(const Tensor& anchor, const Tensor& positive, const Tensor& negative,
                            const TripletMarginLossOptions& options) {
+  if (is_bfloat16(anchor)) return in_float32(triplet_margin_loss, anchor, positive, negative, options);
   check_alike("triplet_margin_loss", anchor, positive, negative, options.reduction);
   require(options.margin > 0, "triplet_margin_loss: margin must be positive, but is {}", options.margin);
   const auto distance = [&](const Tensor& a, const Tensor& b) {

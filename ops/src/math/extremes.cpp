@@ -81,7 +81,7 @@ Array first_places(const Array& x, int64_t axis, const Array& wanted) {
 Tensor extreme_index(const char* op, const Tensor& input, std::optional<int64_t> dim, const ReduceOptions& options,
                      Op which) {
   Plan plan(op, input, dim ? Shape{*dim} : Shape(), options);
-  Array x = array_of(op, input);
+  Array x = widened(array_of(op, input));
   const bool is_flat = !dim || x.rank() == 0;
   const int64_t axis = is_flat ? 0 : wrap_axis(op, *dim, x.rank());
   if (is_flat) {

@@ -16,8 +16,12 @@ constexpr Kind kind_of(DType dtype) {
 constexpr DType promote(DType a, DType b) {
   if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
   if (a == b) return a;
-  return is_floating_point(a) ? DType::Float64 : DType::Int64;
+  if (!is_floating_point(a)) return DType::Int64;
+  return a == DType::Float64 || b == DType::Float64 ? DType::Float64 : DType::Float32;
 }
+
+/// That of a function whose values are fractions.
+constexpr DType floating(DType dtype) { return is_floating_point(dtype) ? dtype : DType::Float32; }
 
 /// The type that a number has when nothing else decides.
 inline DType dtype_of(Scalar number) { return number.is_integer() ? DType::Int64 : DType::Float32; }

@@ -27,18 +27,18 @@ using elementwise::reduce;
 using elementwise::X;
 
 /// The sum in `dtype`, divided by `divisor`.
-struct Total final : Operator {
+struct Total final : TypedOperator {
   Total(const Plan& its_plan, DType type, int64_t its_divisor)
-      : Operator(its_plan.op), plan(its_plan), dtype(type), divisor(its_divisor) {}
+      : TypedOperator(its_plan.op), plan(its_plan), dtype(type), divisor(its_divisor) {}
 
   Array forward(Forward& call) override {
     const Array& x = call.input(0);
-    const bool converts = x.dtype != dtype || !is_floating_point(dtype);
-    Array sums =
-        to_dtype(converts ? reduce(Op::Add, elementwise::sum_dtype(dtype), plan.kept, x) : sum_to(x, plan.kept), dtype);
+    const bool converts = x.dtype != widened(dtype) || !is_floating_point(dtype);
+    Array sums = to_dtype(
+        converts ? reduce(Op::Add, elementwise::sum_dtype(dtype), plan.kept, x) : sum_to(x, plan.kept), widened(dtype));
     if (sums.storage == x.storage) sums = clone(sums);
     if (divisor != 1) compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(divisor)});
-    return sums.reshape(plan.after);
+    return to_dtype(sums, dtype).reshape(plan.after);
   }
 
   void vjp(Backward& pass) const override {
@@ -56,8 +56,8 @@ Tensor total(const Plan& plan, const Tensor& input, int64_t divisor, std::option
   return call(Total(plan, total_dtype(input.dtype(), dtype), divisor), input);
 }
 
-struct Product final : Operator {
-  Product(const Plan& its_plan, DType type) : Operator(its_plan.op), plan(its_plan), dtype(type) {}
+struct Product final : TypedOperator {
+  Product(const Plan& its_plan, DType type) : TypedOperator(its_plan.op), plan(its_plan), dtype(type) {}
 
   Array forward(Forward& call) override {
     Array y = reduce(Op::Mul, dtype, plan.kept, call.input(0)).reshape(plan.after);
@@ -74,8 +74,8 @@ struct Product final : Operator {
     // With a zero there is no dividing. The other factors are those before each one and those after it.
     const Tensor ordered = x.permute(plan.order);
     const Tensor rows = ordered.reshape({plan.kept.numel(), plan.count});
-    const auto before = [](const Tensor& factors) {
-      return cumprod(cat({ones_like(factors.slice(1, 0, 1)), factors.slice(1, 0, -1)}, 1), 1);
+    const auto before = [](const Tensor& values) {
+      return cumprod(cat({ones_like(values.slice(1, 0, 1)), values.slice(1, 0, -1)}, 1), 1);
     };
     Shape back = plan.order;
     for (int64_t i = 0; i < back.size(); ++i) back[plan.order[i]] = i;
@@ -205,10 +205,12 @@ Tensor prod(const Tensor& input, const IntOrList& dim, const ReduceOptions& opti
 
 Tensor logsumexp(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
   const Plan plan("logsumexp", input, dim, options);
-  const DType dtype = promote(input.dtype(), DType::Float32);
+  const DType dtype = widened(floating(input.dtype()));
   const Tensor largest = wrap(reduce(Op::Max, dtype, plan.kept, array_of(plan.op, input)));
   const Tensor shift = where(isfinite(largest), largest, 0);
-  return (log(sum_of(plan.op, kShiftedExp, dtype, {input, shift}, plan.kept)) + shift).reshape(plan.after);
+  return (log(sum_of(plan.op, kShiftedExp, dtype, {input, shift}, plan.kept)) + shift)
+      .reshape(plan.after)
+      .to(floating(input.dtype()));
 }
 
 Tensor count_nonzero(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {

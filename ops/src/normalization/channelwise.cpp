@@ -69,10 +69,11 @@ void for_each_sample(const Sizes& p, const char* direction, const Array& x,
 /// A formula of channels-last arrays, followed by some with a value for each channel of each sample.
 Array apply(const char* direction, const elementwise::Program& formula, std::vector<Array> arrays, size_t whole) {
   const Shape shape = arrays[0].shape;
+  const DType dtype = arrays[0].dtype;
   for (Array& each : std::span(arrays).subspan(whole))
     each = each.reshape(join(shape.slice(0, 2), Shape::filled(shape.size() - 2, 1)));
   const std::vector<elementwise::Argument> inputs(arrays.begin(), arrays.end());
-  Array result = Array::channels_last(shape);
+  Array result = Array::channels_last(shape, dtype);
   const profile::Label label{"group_norm", direction, "kiln"};
   if (elementwise::is_worth_deferring(shape)) return elementwise::defer(label, formula, inputs, std::move(result));
   const profile::Span span(label, shape);
@@ -121,7 +122,7 @@ Array forward(const Problem& problem, Kept& kept, const Array& bias) {
 std::array<Array, 3> backward(const Problem& problem, const Kept& kept, Array dy, bool needs_input) {
   const Sizes p(problem);
   dy = to_channels_last(dy);
-  const auto* x = kept.x.read<float>();
+  const ConstReals x = kept.x.read_reals();
   const auto* weights = kept.scale.read<float>();
   const auto* means = kept.means.read<float>();
   const auto* inverses = kept.spreads.read<float>();

@@ -25,6 +25,10 @@ struct Norm final : Operator {
   Norm(const char* op, const Problem& problem, const Shape& of_weight)
       : Operator(op, Kind::Fast), p(problem), weight_shape(of_weight) {}
 
+  bool takes_bfloat16(size_t index, const Array& input) const override {
+    return index == 0 && is_accelerated(input) && !prefers_onednn();
+  }
+
   Array forward(Forward& call) override {
     if (!is_accelerated(call.input(0))) return {};
     // oneDNN's backward pass of group norm makes one float32 sum of a group, and one of a channel.
@@ -149,8 +153,8 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
   if (running_mean.defined() && y.numel() > 0 && !is_recomputing()) {
     const NoGradGuard no_grad;
     std::iota(pixels.begin(), pixels.end(), 2);
-    for (const auto& [running, own] :
-         {std::pair(running_mean, mean(input, pixels)), {running_var, var(input, pixels)}}) {
+    const Tensor wide = input.to(widened(x.dtype));
+    for (const auto& [running, own] : {std::pair(running_mean, mean(wide, pixels)), {running_var, var(wide, pixels)}}) {
       running.copy_(running * (1 - options.momentum) + mean(own, 0) * options.momentum);
     }
   }

@@ -31,7 +31,7 @@ HWY_INLINE Vector inverse_deviation(float variance, double eps) {
 
 /// `shift` may be null.
 void normalize_rows(int64_t rows, int64_t width, double eps, const float* x, const float* means, const float* variances,
-                    const float* scale, const float* shift, float* y) {
+                    const float* scale, const float* shift, Reals y) {
   for (int64_t row = 0; row < rows; ++row, x += width, y += width) {
     const Vector mean = splat(means[row]);
     const Vector inverse = inverse_deviation(variances[row], eps);
@@ -44,8 +44,8 @@ void normalize_rows(int64_t rows, int64_t width, double eps, const float* x, con
 }
 
 /// It adds to `dscale` and `dshift`, and `dx` may be `dy`.
-void differentiate_rows(const Problem& p, int64_t rows, const float* x, const float* dy, const float* means,
-                        const float* variances, const float* scale, float* dx, float* dscale, float* dshift) {
+void differentiate_rows(const Problem& p, int64_t rows, ConstReals x, ConstReals dy, const float* means,
+                        const float* variances, const float* scale, Reals dx, float* dscale, float* dshift) {
   const int64_t width = p.width();
   const double share = 1 / static_cast<double>(width);
   for (int64_t row = 0; row < rows; ++row, x += width, dy += width, dx += width) {
@@ -93,12 +93,12 @@ namespace {
 Array forward(const Problem& p, Kept& kept, const Array& shift) {
   kept = {to_contiguous(kept.x), kept.scale, Array::empty({p.rows()}), Array::empty({p.rows()})};
   const int64_t width = p.width();
-  Array result = Array::empty(kept.x.shape);
+  Array result = Array::empty(kept.x.shape, kept.x.dtype);
   const auto* scales = kept.scale.read<float>();
   const auto* shifts = shift.read<float>();
   auto* means = kept.means.write<float>();
   auto* variances = kept.spreads.write<float>();
-  auto* y = result.write<float>();
+  const Reals y = result.write_reals();
   if (!elementwise::is_deferred(kept.x)) kept.x.materialize();
   const profile::Span span({p.name(), "forward", "kiln"}, p.shape);
   std::atomic<bool> suits = true;
@@ -117,7 +117,7 @@ std::array<Array, 3> backward(const Problem& p, const Kept& kept, Array dy, bool
   dy.strides = {width, 1};
   const bool overwrites = !dy.storage->pending() && dy.is_disposable();
   const fusion::PixelReader upstream(dy, /*is_last_read=*/true);
-  const auto* x = kept.x.read<float>();
+  const ConstReals x = kept.x.read_reals();
   const auto* scale = kept.scale.read<float>();
   const auto* means = kept.means.read<float>();
   const auto* variances = kept.spreads.read<float>();
@@ -125,18 +125,19 @@ std::array<Array, 3> backward(const Problem& p, const Kept& kept, Array dy, bool
   // Each block of rows has float32 sums of its own, so they do not depend on the threads.
   const int64_t block = std::clamp<int64_t>(2 * kGrain / width, 64, kMostFloat32Terms);
   const Shape shares{ceil_div(p.rows(), block), width};
-  std::array gradients{overwrites ? dy.reshape(kept.x.shape) : Array::empty(kept.x.shape), Array::empty(shares),
-                       Array::empty(shares)};
-  const std::array out{gradients[0].write<float>(), gradients[1].write<float>(), gradients[2].write<float>()};
+  std::array gradients{overwrites ? dy.reshape(kept.x.shape) : Array::empty(kept.x.shape, kept.x.dtype),
+                       Array::empty(shares), Array::empty(shares)};
+  const Reals of_x = gradients[0].write_reals();
+  const std::array sums{gradients[1].write<float>(), gradients[2].write<float>()};
   const int64_t piece = ceil_div(kGrain / 4, width);
   parallel_for(shares[0], 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      float* dscale = std::fill_n(out[1] + (i * width), width, 0) - width;
-      float* dshift = std::fill_n(out[2] + (i * width), width, 0) - width;
+      float* dscale = std::fill_n(sums[0] + (i * width), width, 0) - width;
+      float* dshift = std::fill_n(sums[1] + (i * width), width, 0) - width;
       for (int64_t row = i * block, last = std::min(row + block, p.rows()); row < last; row += piece) {
         const int64_t rows = std::min(piece, last - row);
-        float* dx = out[0] + (row * width);
-        KILN_SIMD(differentiate_rows)(p, rows, x + (row * width), upstream.read(row, rows, dx), means + row,
+        const Reals dx = of_x + (row * width);
+        KILN_SIMD(differentiate_rows)(p, rows, x + (row * width), upstream.view(row, rows, dx), means + row,
                                       variances + row, scale, dx, dscale, dshift);
       }
     }

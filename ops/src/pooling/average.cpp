@@ -14,10 +14,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 
-void average_row(pooling::RowOfTaps row, const float* from, float* to) {
+void average_row(pooling::RowOfTaps row, ConstReals from, Reals to) {
   using pooling::Tap;
   for_each_vector(row.channels, [&](auto lanes, int64_t c) HWY_ATTR {
-    float* out = to + c;
+    Reals out = to + c;
     for (const std::span<const Tap> inner : *row.along) {
       Vector total = splat(0);
       for (const Tap& b : inner) {
@@ -34,7 +34,7 @@ void average_row(pooling::RowOfTaps row, const float* from, float* to) {
 
 // Where windows of `side` pixels tile a row, no table is needed along it. With few channels, tables cost the most.
 
-void average_tiles(pooling::RowOfTaps row, int64_t side, const float* from, float* to) {
+void average_tiles(pooling::RowOfTaps row, int64_t side, ConstReals from, Reals to) {
   const int64_t channels = row.channels;
   const int64_t length = std::ssize(*row.along) * channels;
   const Vector share = splat(row.outer.front().share / static_cast<float>(side));
@@ -43,7 +43,7 @@ void average_tiles(pooling::RowOfTaps row, int64_t side, const float* from, floa
     for (int64_t at = 0; at < length; at += channels) {
       Vector sum = splat(0);
       for (const pooling::Tap& a : row.outer) {
-        const float* tile = from + a.offset + (at * side) + c;
+        const ConstReals tile = from + a.offset + (at * side) + c;
 #pragma GCC unroll 1
         for (int64_t i = 0; i < side; ++i) sum = hn::Add(sum, lanes.load(tile + (i * channels)));
       }
@@ -52,13 +52,13 @@ void average_tiles(pooling::RowOfTaps row, int64_t side, const float* from, floa
   });
 }
 
-void fill_tiles(pooling::RowOfTaps row, int64_t side, const float* from, float* to) {
+void fill_tiles(pooling::RowOfTaps row, int64_t side, ConstReals from, Reals to) {
   const int64_t channels = row.channels;
   const int64_t length = std::ssize(*row.along) / side * channels;
   const Vector share = splat(row.outer.front().share / static_cast<float>(side));
-  const float* source = from + row.outer.front().offset + row.along->front().front().offset;
+  const ConstReals source = from + row.outer.front().offset + row.along->front().front().offset;
   for_each_vector(channels, [&](auto lanes, int64_t c) HWY_ATTR {
-    float* out = to + c;
+    Reals out = to + c;
     for (int64_t at = 0; at < length; at += channels) {
       const Vector value = hn::Mul(lanes.load(source + at + c), share);
 #pragma GCC unroll 1
@@ -88,10 +88,10 @@ bool is_tiled(const PoolGeometry& g) {
 }
 
 Array spread(const PoolGeometry& g, bool backward, const Array& source) {
-  const auto* from = source.read<float>();
+  const ConstReals from = source.read_reals();
   const profile::Span span({"pooling", backward ? "backward" : "forward", "kiln:average"}, source.shape);
-  Array result = Array::channels_last(backward ? g.input_shape() : g.output_shape());
-  auto* to = result.write<float>();
+  Array result = Array::channels_last(backward ? g.input_shape() : g.output_shape(), source.dtype);
+  const Reals to = result.write_reals();
   if (is_tiled(g)) {
     const auto kernel = backward ? KILN_SIMD(fill_tiles) : KILN_SIMD(average_tiles);
     for_each_row(g, backward,

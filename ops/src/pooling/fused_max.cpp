@@ -24,7 +24,7 @@ using pooling::Tap;
 inline constexpr hn::RebindToSigned<Floats> kNumbers;
 inline constexpr hn::Rebind<uint8_t, Floats> kBytes;
 
-void max_pool_row(RowOfTaps row, const float* x, const float* scale, const float* shift, Clamp clamp, float* y,
+void max_pool_row(RowOfTaps row, ConstReals x, const float* scale, const float* shift, Clamp clamp, Reals y,
                   uint8_t* choices, int32_t* indices) {
   const Bounds bounds{splat(clamp.low), splat(clamp.high)};
   for (const std::span<const Tap> inner : *row.along) {
@@ -53,7 +53,7 @@ void max_pool_row(RowOfTaps row, const float* x, const float* scale, const float
   }
 }
 
-void max_unpool_row(RowOfTaps row, const float* dy, const uint8_t* choices, float* dx) {
+void max_unpool_row(RowOfTaps row, ConstReals dy, const uint8_t* choices, float* dx) {
   for (const std::span<const Tap> inner : *row.along) {
     for_each_vector(row.channels, [&](auto lanes, int64_t c) HWY_ATTR {
       Vector sum = splat(0);
@@ -85,13 +85,13 @@ namespace {
 
 Result forward(const PoolGeometry& g, const Array& input, bool for_backward) {
   const auto [source, epilogue] = fusion::affine_recipe(input);
-  const auto* x = source.read<float>();
+  const ConstReals x = source.read_reals();
   const auto* scale = epilogue.scale.read<float>();
   const auto* shift = epilogue.shift.read<float>();
   const Clamp clamp = epilogue.activation.clamp();
   const profile::Span span({"pooling", "forward", "kiln:fused"}, input.shape);
-  Result result{Array::channels_last(g.output_shape())};
-  auto* y = result.y.write<float>();
+  Result result{Array::channels_last(g.output_shape(), input.dtype)};
+  const Reals y = result.y.write_reals();
   if (g.gives_indices) {
     result.choices = Array::like(result.y, DType::Int64);
     auto* indices = result.choices.write<int64_t>();
@@ -114,13 +114,16 @@ Result forward(const PoolGeometry& g, const Array& input, bool for_backward) {
 }
 
 Array backward(const PoolGeometry& g, const Array& dy, const Array& choices, const Array& x) {
-  const auto* in = dy.read<float>();
+  const ConstReals in = dy.read_reals();
   const auto* chosen = choices.read<uint8_t>();
   const profile::Span span({"pooling", "backward", "kiln:fused"}, dy.shape);
-  fusion::PixelWriter dx = fusion::gradient_writer(g.input_shape(), x);
+  fusion::PixelWriter dx = fusion::gradient_writer(g.input_shape(), dy.dtype, x);
+  std::vector<Buffer> scratch(available_threads());
+  for (Buffer& of_part : scratch) of_part = dx.scratch_for(g.in[2]);
   for_each_row(g, true, [&](const RowOfTaps& row) {
-    KILN_SIMD(max_unpool_row)(row, in + row.image, chosen + row.image, dx.data() + row.start);
-    dx.written(row.part, row.start / g.channels, std::ssize(*row.along));
+    float* values = dx.place_of(row.start / g.channels, scratch[row.part]);
+    KILN_SIMD(max_unpool_row)(row, in + row.image, chosen + row.image, values);
+    dx.written(row.part, row.start / g.channels, std::ssize(*row.along), values);
   });
   return std::move(dx).finish();
 }

@@ -30,10 +30,19 @@ const pooling::Kernel& choose_average(const PoolGeometry& g) {
                                                                                       : pooling::kAverage;
 }
 
+bool has_few_taps(const PoolGeometry& g) { return g.kernel[0] * g.kernel[1] <= pooling::kMostTaps / g.kernel[2]; }
+
+/// Only Kiln's own kernels read bfloat16.
+bool has_narrow_kernel(const PoolGeometry& g, const Array& x) {
+  if (!is_accelerated(x) || prefers_onednn() || volume(g.out) == 0) return false;
+  return g.kind == Kind::Max ? has_few_taps(g) : !g.is_adaptive && &choose_average(g) != &pooling::kReference;
+}
+
 const pooling::Kernel& choose(const PoolGeometry& g, const Array& x) {
+  if (x.dtype == DType::BFloat16) return g.kind == Kind::Max ? pooling::kFusedMax : pooling::kAverage;
   if (!is_accelerated(x) || volume(g.out) == 0) return pooling::kReference;
   if (g.kind != Kind::Max) return choose_average(g);
-  const bool fits = g.kernel[0] * g.kernel[1] <= pooling::kMostTaps / g.kernel[2];
+  const bool fits = has_few_taps(g);
   if (fits && fusion::affine_recipe(x).epilogue.scale.defined()) return pooling::kFusedMax;
   if ((prefers_onednn() ? pooling::onednn_has(g) : pooling::onednn_is_fast(g)) && all_finite(x))
     return pooling::kOneDnn;
@@ -49,10 +58,12 @@ Array deferred_max(const PoolGeometry& g, Array x) {
     return fusion::apply(epilogue, choose(g, in[0]).forward(g, in[0], false).y);
   };
   const Shape shape = g.output_shape();
-  return fusion::defer(shape, channels_last_strides(shape), {std::move(x)}, forward, fusion::Origin::Int8Pooling);
+  return fusion::defer(shape, channels_last_strides(shape), DType::Float32, {std::move(x)}, forward,
+                       fusion::Origin::Int8Pooling);
 }
 
 struct Average {
+  bool takes_bfloat16(const Array& x) const { return has_narrow_kernel(g, x); }
   Array apply(const Array& given) const {
     const Array x = to_channels_last(given);
     return choose(g, x).forward(g, x, is_grad_enabled()).y;
@@ -66,6 +77,8 @@ struct Average {
 
 struct Maximum final : autograd::Operator {
   Maximum(const char* op, const PoolGeometry& geometry) : Operator(op, Kind::Fast), g(geometry) {}
+
+  bool takes_bfloat16(size_t /*index*/, const Array& x) const override { return has_narrow_kernel(g, x); }
 
   Array forward(Forward& call) override {
     Array x = to_channels_last(call.take(0));
@@ -86,7 +99,7 @@ struct Maximum final : autograd::Operator {
 
   void vjp(Backward& pass) const override {
     const auto in_rows = [&](const Tensor& tensor) { return tensor.reshape({g.batch, g.channels, volume(g.out)}); };
-    const Tensor positions = in_rows(chosen_positions(pass.extra(0), pass.grad().dtype));
+    const Tensor positions = in_rows(chosen_positions(pass.extra(0), widened(pass.grad().dtype)));
     const Tensor dy = where(positions >= 0, in_rows(pass.tracked_grad()), 0);
     pass.set(
         0,

@@ -7,6 +7,7 @@
 #include "elementwise/reduce.h"
 #include "functions/sum_of.h"
 #include "kernels/arguments.h"
+#include "kernels/in_float32.h"
 #include "math/promotion.h"
 #include "tensor_arrays.h"
 
@@ -33,6 +34,7 @@ constinit const Function kWidestGap{
 
 /// |a|^2 - 2 a.b + |b|^2 as one matrix product.
 Tensor squared_distances(const Tensor& x1, const Tensor& x2) {
+  const AutocastGuard terms_cancel(false);
   const Tensor first = sum(square(x1), -1, {.keepdim = true});
   const Tensor second = sum(square(x2), -1, {.keepdim = true});
   return matmul(cat({x1 * -2, first, ones_like(first)}, -1), cat({x2, ones_like(second), second}, -1).mT());
@@ -41,6 +43,7 @@ Tensor squared_distances(const Tensor& x1, const Tensor& x2) {
 }  // namespace
 
 Tensor cdist(const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
+  if (is_bfloat16(x1) || is_bfloat16(x2)) return in_float32(cdist, x1, x2, options);
   constexpr const char* kOp = "cdist";
   const Array& first = array_of(kOp, x1);
   require_floating(kOp, first);

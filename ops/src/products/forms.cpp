@@ -22,9 +22,10 @@ Tensor added(const char* op, const Tensor& input, Tensor product, const AddmmOpt
   require(broadcast_shapes(op, array_of(op, input).shape, product.shape()) == product.shape(),
           "{}: the input of shape {} does not broadcast to the product's {}", op, input.shape(), product.shape());
   require_type_of(op, array_of(op, product), "input", array_of(op, input));
+  const DType dtype = product.dtype();
   if (options.alpha != 1) product = std::move(product) * options.alpha;
-  if (options.beta == 1) return std::move(product) + input;
-  return add(std::move(product), options.beta == 0 ? where(tensor(false), input, 0) : input, {options.beta});
+  if (options.beta == 1) return (std::move(product) + input).to(dtype);
+  return add(std::move(product), options.beta == 0 ? where(tensor(false), input, 0) : input, {options.beta}).to(dtype);
 }
 
 }  // namespace
@@ -64,7 +65,8 @@ Tensor addmm(const Tensor& input, const Tensor& mat1, const Tensor& mat2, const 
   const bool is_weight =
       b.rank() == 2 && ((mat2.requires_grad() && is_grad_enabled()) || b.transpose(0, 1).is_contiguous());
   if (is_weight && options.alpha == 1 && options.beta == 1 && a.rank() == 2 && a.shape[1] == b.shape[0] &&
-      bias.shape == Shape{b.shape[1]} && is_floating_point(a.dtype) && b.dtype == a.dtype && bias.dtype == a.dtype) {
+      bias.shape == Shape{b.shape[1]} && is_floating_point(a.dtype) && widened(b.dtype) == widened(a.dtype) &&
+      widened(bias.dtype) == widened(a.dtype)) {
     return linear(mat1, mat2.t(), input);
   }
   return added("addmm", input, mm(mat1, mat2), options);

@@ -25,7 +25,7 @@ Array plain_or_transposed(const Array& stack) {
 
 dnnl::memory::desc stack_desc(const Array& stack) {
   using enum dnnl::memory::format_tag;
-  return {to_dims(stack.shape), dnnl::memory::data_type::f32, stack.is_contiguous() ? abc : acb};
+  return {to_dims(stack.shape), onednn_type(stack.dtype), stack.is_contiguous() ? abc : acb};
 }
 
 /// [B, M, K] times [B, K, N].
@@ -47,19 +47,29 @@ Array multiply(SignatureCache& cache, const Array& left, const Array& right) {
     return Primitive(cache, describe, 2.0 * static_cast<double>(a.numel()) * static_cast<double>(b.shape[2]));
   };
   cached(cache, cache::Signature(a.dtype, a.shape, b.shape, a.is_contiguous(), b.is_contiguous()), make)
-      ->run({{DNNL_ARG_SRC, a.read<float>()},
-             {DNNL_ARG_WEIGHTS, b.read<float>()},
-             {DNNL_ARG_DST, result.write<float>()}});
+      ->run({{DNNL_ARG_SRC, a.read_bytes()}, {DNNL_ARG_WEIGHTS, b.read_bytes()}, {DNNL_ARG_DST, result.write_bytes()}});
   return result;
 }
 
 /// Of two matrices, or of two stacks of as many.
 struct Product final : autograd::Operator {
-  explicit Product(SignatureCache& its_cache = forward_cache) : Operator(kOp, Kind::Fast), cache(&its_cache) {}
+  explicit Product(SignatureCache& its_cache = forward_cache) : Operator(kOp, Kind::Fast), cache(&its_cache) {
+    factors = 0b11;
+  }
+
+  bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const override { return true; }
+
+  bool gains_from_bfloat16(std::span<const Tensor> x) const override {
+    const int64_t depth = x[0].size(-1);
+    // Nothing is kept for the next call, so each matrix of a stack must repay both conversions.
+    constexpr int64_t kShortest = 128;
+    return std::min(x[0].size(-2), x[1].size(-1)) >= kShortest && depth > 0 &&
+           product::gains_from_bfloat16(x[0].numel() / depth, depth, x[1].size(-1));
+  }
 
   Array forward(autograd::Forward& call) override {
-    const Array& a = call.input(0);
-    const Array& b = call.input(1);
+    const Array a = call.narrows() ? narrowed(call.input(0)) : call.input(0);
+    const Array b = call.narrows() ? narrowed(call.input(1)) : call.input(1);
     if (call.needs(1)) call.save_input(0, a);
     if (call.needs(0)) call.save_input(1, b);
     return a.rank() == 3 ? multiply(*cache, a, b) : multiply(*cache, a.unsqueeze(0), b.unsqueeze(0)).select(0, 0);

@@ -55,8 +55,9 @@ struct Int8Layer final : autograd::Operator {
       const auto kernel = fast && onednn_enabled() ? onednn : reference;
       return kernel({op.g, {in[0], given_grid}, in[1], in[2], in[3], op.shape, op.strides_of(op.shape)}, epilogue);
     };
-    return fusion::may_defer(x) ? fusion::defer(shape, strides_of(shape), inputs, run, fusion::Origin::Int8Layer)
-                                : run(inputs, {});
+    return fusion::may_defer(x)
+               ? fusion::defer(shape, strides_of(shape), DType::Float32, inputs, run, fusion::Origin::Int8Layer)
+               : run(inputs, {});
   }
 
   void vjp(autograd::Backward& /*pass*/) const override {
@@ -73,7 +74,7 @@ struct Int8Layer final : autograd::Operator {
 Tensor run(const char* op, const ConvGeometry& g, Tensor input, const Layer& layer, const Shape& shape,
            bool is_linear) {
   const Array& x = array_of(op, input);
-  require(x.dtype == DType::Float32, "{}: the input must be float32, but is {}", op, x.dtype);
+  require(is_real(x.dtype), "{}: the input must be float32, but is {}", op, x.dtype);
   require(layer.weight.dtype() == DType::Int8, "{}: weight must be int8, but is {}", op, layer.weight.dtype());
   require_per_channel(op, x, "weight_scale", array_of(op, layer.weight_scale), g.out_channels);
   require_per_channel(op, x, "bias", optional_array(layer.bias), g.out_channels);

@@ -32,6 +32,7 @@ struct Problem {
   int64_t outputs;  ///< Of a step: `hidden`, unless it is projected.
   bool for_backward = false;
   bool needs_input = true;  ///< Whether backward is to give its gradient.
+  bool narrows = false;     ///< The products are in bfloat16. All else stays float32.
 
   // The result is one vector: the outputs [L, N, P], then the last state [N, P], then an LSTM's last cell state [N, H].
   int64_t state_start() const { return steps * batch * outputs; }

@@ -9,7 +9,9 @@
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "kernels/pairs.h"
 #include "kernels/scan.h"
+#include "linear/product.h"
 #include "operator.h"
 #include "recurrent/kernels.h"
 
@@ -22,7 +24,16 @@ constexpr int64_t kFewSteps = 2;
 
 /// Its inputs are those of `Input`. It has one result, so that checks and derivatives of any order see all of it.
 struct RecurrentLayer final : autograd::Operator {
-  explicit RecurrentLayer(const Problem& problem) : Operator(name_of(problem.cell), Kind::Fast), p(problem) {}
+  explicit RecurrentLayer(const Problem& problem) : Operator(name_of(problem.cell), Kind::Fast), p(problem) {
+    for (const Input factor : {kInput, kWeightIh, kWeightHh, kWeightHr}) factors |= 1U << factor;
+  }
+
+  bool gains_from_bfloat16(std::span<const Tensor> /*inputs*/) const override {
+    // The states' products take most of the time only in a wide layer.
+    constexpr int64_t kNarrowest = 128;
+    return p.hidden >= kNarrowest && p.steps > kFewSteps &&
+           product::gains_from_bfloat16(p.steps * p.batch, p.outputs, gates_of(p.cell) * p.hidden);
+  }
 
   static Arrays inputs_of(const auto& call) {
     Arrays inputs;
@@ -36,8 +47,10 @@ struct RecurrentLayer final : autograd::Operator {
     // Laying out the weights and their gradients for the primitives takes longer than a step or two.
     if (p.for_backward && p.steps <= kFewSteps && !prefers_onednn()) return {};
     p.needs_input = call.needs(kInput);
+    // oneDNN's backward pass fails on a projection in bfloat16.
+    p.narrows = call.narrows() && !call.input(kWeightHr).defined();
     const bool may_fuse = fusion_enabled() && !prefers_onednn() && !call.input(kWeightHr).defined();
-    kernels = may_fuse && steps_win(p) ? &kSteps : &kOneDnn;
+    kernels = may_fuse && steps_win(p) && (!p.narrows || gemm::has_fast_pairs()) ? &kSteps : &kOneDnn;
     const Pass pass = kernels->forward(p, inputs_of(call));
     for (size_t i = 0; i < kInputs; ++i) call.save_input(i, call.input(i));
     call.save_result(0, pass.result);

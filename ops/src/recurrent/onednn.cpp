@@ -17,11 +17,12 @@ class Layer {
       : p(problem),
         packing(p.steps, p.batch, inputs[kLengths], p.reverse),
         holds_cell(p.cell == Cell::Lstm && packing.has_padding()),
-        x(packing.pack(inputs[kInput], holds_cell)),
+        dtype(p.narrows ? DType::BFloat16 : DType::Float32),
+        x(to_dtype(packing.pack(inputs[kInput], holds_cell), dtype)),
         inputs_(inputs) {
     for (const Piece& piece : packing.pieces()) {
       kernels.push_back(kernel_for({p.cell, piece.steps, piece.batch, x.shape[1], p.hidden, p.outputs,
-                                    inputs[kWeightHr].defined(), p.for_backward}));
+                                    inputs[kWeightHr].defined(), p.for_backward, dtype}));
       workspace_starts.push_back(workspace_starts.back() + kernels.back()->workspace_bytes);
     }
   }
@@ -57,13 +58,14 @@ class Layer {
             {DNNL_ARG_WORKSPACE, p.for_backward ? pass.workspace.write_bytes() + workspace_starts[piece] : nullptr}};
   }
 
-  const float* rows_of(int64_t piece, const Array& packed) const {
-    return packed.read<float>() + (packing.pieces()[piece].first_row * packed.shape[1]);
+  const void* rows_of(int64_t piece, const Array& packed) const {
+    return packed.select(0, packing.pieces()[piece].first_row).read_bytes();
   }
 
   const Problem& p;
   Packing packing;
   bool holds_cell;
+  DType dtype;
   Array x;
   std::vector<std::shared_ptr<const Kernel>> kernels;
   std::vector<int64_t> workspace_starts{0};
@@ -83,14 +85,16 @@ Pass forward(const Problem& p, const Arrays& inputs) {
     is_in_range = is_in_range && all_finite(states.select(0, 0), kLargestValue);
     return states;
   };
-  Pass pass{Array::empty({p.result_size()}), starting_from(inputs[kState])};
+  Pass pass{Array::empty({p.result_size()}), to_dtype(starting_from(inputs[kState]), layer.dtype)};
   if (p.cell == Cell::Lstm) pass.cell_states = starting_from(inputs[kCellState]);
   if (!is_in_range) return {};
   if (p.for_backward) pass.workspace = Array::empty({layer.workspace_starts.back()}, DType::UInt8);
 
   const Shape rows{packing.rows(), p.outputs};
   const Array y = packing.is_identity() ? part_of(pass.result, 0, rows) : Array::empty(rows);
-  for (int64_t i = 0; i < layer.pieces(); ++i) layer.kernels[i]->primitive.run(layer.arguments(i, y, pass));
+  const Array written = p.narrows ? Array::like(y, layer.dtype) : y;
+  for (int64_t i = 0; i < layer.pieces(); ++i) layer.kernels[i]->primitive.run(layer.arguments(i, written, pass));
+  if (p.narrows) copy(y, written);
   // Only this cell's state can grow without bound.
   if (p.cell == Cell::Relu && !all_finite(y, kLargestValue)) return {};
 
@@ -110,7 +114,7 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   Layer layer(p, inputs, backward_kernel);
   const Packing& packing = layer.packing;
   // Padding has no gradient, so its outputs may be zeros this time.
-  const Array y = packing.pack(outputs_in(p, pass.result));
+  const Array y = to_dtype(packing.pack(outputs_in(p, pass.result)), layer.dtype);
   const Array dy = packing.pack(outputs_in(p, gradient));
 
   // The gradients of the states after the piece at hand, and before it. A sequence that ends later has no part in it.

@@ -12,22 +12,31 @@ auto& backward_cache = cache::SignatureCache::create("rnn", "backward");
 constexpr auto kDirection = dnnl::rnn_direction::unidirectional_left2right;
 
 /// The three matrices, with the gates' in the layout `of_gates`.
-std::array<memory::desc, 3> matrix_descs(const Sizes& s, Tag of_gates, Tag of_projection) {
-  constexpr auto kType = memory::data_type::f32;
-  return {memory::desc({1, 1, s.inputs, gates_of(s.cell), s.hidden}, kType, of_gates),
-          memory::desc({1, 1, s.outputs, gates_of(s.cell), s.hidden}, kType, of_gates),
-          s.projects ? memory::desc({1, 1, s.hidden, s.outputs}, kType, of_projection) : memory::desc()};
+std::array<memory::desc, 3> matrix_descs(const Sizes& s, Tag of_gates, Tag of_projection,
+                                         DType dtype = DType::Float32) {
+  const auto type = onednn_type(dtype);
+  return {memory::desc({1, 1, s.inputs, gates_of(s.cell), s.hidden}, type, of_gates),
+          memory::desc({1, 1, s.outputs, gates_of(s.cell), s.hidden}, type, of_gates),
+          s.projects ? memory::desc({1, 1, s.hidden, s.outputs}, type, of_projection) : memory::desc()};
+}
+
+memory::desc typed(const memory::desc& plain, DType dtype) {
+  return {plain.get_dims(), onednn_type(dtype), plain.get_strides()};
 }
 
 struct Descriptors {
   explicit Descriptors(const Sizes& s)
       : cell(s.cell),
-        x(contiguous_desc({s.steps, s.batch, s.inputs})),
-        y(contiguous_desc({s.steps, s.batch, s.outputs})),
-        h(contiguous_desc({1, 1, s.batch, s.outputs})),
+        dx(contiguous_desc({s.steps, s.batch, s.inputs})),
+        dy(contiguous_desc({s.steps, s.batch, s.outputs})),
+        dh(contiguous_desc({1, 1, s.batch, s.outputs})),
+        x(typed(dx, s.dtype)),
+        y(typed(dy, s.dtype)),
+        h(typed(dh, s.dtype)),
         c(contiguous_desc({1, 1, s.batch, s.hidden})),
         bias(contiguous_desc({1, 1, s.cell == Cell::Gru ? 4 : gates_of(s.cell), s.hidden})),
-        w(matrix_descs(s, Tag::any, Tag::any)) {}
+        w(matrix_descs(s, Tag::any, Tag::any, s.dtype)),
+        dw(matrix_descs(s, Tag::any, Tag::any)) {}
 
   dnnl::algorithm activation() const {
     return cell == Cell::Relu ? dnnl::algorithm::eltwise_relu : dnnl::algorithm::eltwise_tanh;
@@ -59,21 +68,22 @@ struct Descriptors {
     const memory::desc none;
     if (cell == Cell::Lstm) {
       return dnnl::lstm_backward::primitive_desc(engine, kBack, kDirection, x, h, c, w[0], w[1], none, w[2], bias, y, h,
-                                                 c, x, h, c, w[0], w[1], none, w[2], bias, y, h, c,
+                                                 c, dx, dh, c, dw[0], dw[1], none, dw[2], bias, dy, dh, c,
                                                  lstm(engine, kHint, attributes), attributes);
     }
     if (cell == Cell::Gru) {
-      return dnnl::lbr_gru_backward::primitive_desc(engine, kBack, kDirection, x, h, w[0], w[1], bias, y, h, x, h, w[0],
-                                                    w[1], bias, y, h, gru(engine, kHint, attributes), attributes);
+      return dnnl::lbr_gru_backward::primitive_desc(engine, kBack, kDirection, x, h, w[0], w[1], bias, y, h, dx, dh,
+                                                    dw[0], dw[1], bias, dy, dh, gru(engine, kHint, attributes),
+                                                    attributes);
     }
     return dnnl::vanilla_rnn_backward::primitive_desc(engine, kBack, activation(), kDirection, x, h, w[0], w[1], bias,
-                                                      y, h, x, h, w[0], w[1], bias, y, h,
+                                                      y, h, dx, dh, dw[0], dw[1], bias, dy, dh,
                                                       rnn(engine, kHint, attributes), attributes);
   }
 
   Cell cell;
-  memory::desc x, y, h, c, bias;
-  std::array<memory::desc, 3> w;
+  memory::desc dx, dy, dh, x, y, h, c, bias;
+  std::array<memory::desc, 3> w, dw;
 };
 
 /// The plain layouts are PyTorch's.
@@ -109,7 +119,7 @@ std::shared_ptr<const Kernel> forward_kernel(const Sizes& s) {
       return chosen.weights_desc(index).get_format_kind() != memory::format_kind::blocked;
     };
     if (!is_opaque(0) && !is_opaque(1)) return chosen;
-    descriptors.w = matrix_descs(s, Tag::ldigo, Tag::ldio);
+    descriptors.w = matrix_descs(s, Tag::ldigo, Tag::ldio, s.dtype);
     return descriptors.forward(engine, kind, attributes);
   };
   return cached(forward_cache, cache::Signature(s),

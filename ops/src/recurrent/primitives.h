@@ -15,10 +15,11 @@ struct Sizes {
   int64_t outputs;
   bool projects;
   bool for_backward;
+  DType dtype;  ///< Of the inputs, the states and the weights. Cell states, biases and gradients are float32.
 
   void sign(cache::Signature& key) const {
     for (const int64_t size : {steps, batch, inputs, hidden, outputs}) key.add(size);
-    key.add(cell).add(projects).add(for_backward);
+    key.add(cell).add(projects).add(for_backward).add(dtype);
   }
 };
 

@@ -41,14 +41,16 @@ struct Loop {
 
   /// The layer from such an input to the gates.
   product::Layer dense(const Shape& input) const {
-    const auto route = p.for_backward ? product::route_for(input[0], input[1], width) : product::Route::Library;
-    return {name_of(p.cell), route, input, {input[0], width}, !p.for_backward};
+    const auto route =
+        p.for_backward ? product::route_for(input[0], input[1], width, p.narrows) : product::Route::Library;
+    return {name_of(p.cell), route, input, {input[0], width}, !p.for_backward, p.narrows};
   }
 
   /// Threads that have sequences of their own never wait for each other, but each reads all the weights at each step.
   void run(const char* direction, int64_t its_rows, FunctionRef<void(const Share&)> body) const {
     const double flops = 2.0 * static_cast<double>(its_rows) * static_cast<double>(width * p.hidden);
-    const profile::Span span({name_of(p.cell), direction, "kiln:steps"}, x.shape, flops);
+    const profile::Span span({name_of(p.cell), direction, p.narrows ? "kiln:steps bf16" : "kiln:steps"}, x.shape,
+                             flops);
     const int64_t parts = Partition(p.batch, flops < 32 * kGrain ? p.batch : 2).parts();
     if (!has_cached_weights(p)) return body({0, p.batch, false});
     // The longest sequences come first, so an even share of the rows has fewer of those.
@@ -68,19 +70,19 @@ struct Loop {
 
   /// Multiplies the rows that a share has in `a` by the weights, into its rows of `c`. Meanwhile it fetches its part of
   /// each of `next`, which are the rows of the step that comes next.
-  static void multiply(const gemm::Panels& weights, const Share& share, int64_t count, const float* a, int64_t depth,
-                       float* c, bool accumulate, const float* bias, std::initializer_list<Rows> next) {
+  void multiply(const gemm::Panels& weights, const Share& share, int64_t count, const float* a, int64_t depth, float* c,
+                bool accumulate, const float* bias, std::initializer_list<Rows> next) const {
     const int64_t columns = weights.columns();
     const int64_t unit = 2 * gemm::panel_width();
     const int64_t grain = ceil_div(8 * kGrain, std::max<int64_t>(count, 4) * depth * unit);
     parallel_for(count == 0 ? 0 : ceil_div(columns, unit), grain, [&](int64_t begin, int64_t end) {
       Lookahead ahead = gemm::lookahead(count * depth * columns);
-      for (const auto& [data, width] : next) {
-        if (share.is_alone) ahead.add(data, share.first * width, count * width);
+      for (const auto& [data, size] : next) {
+        if (share.is_alone) ahead.add(data, share.first * size, count * size);
       }
-      weights.multiply({.rows = count,
-                        .a = a + (share.first * depth),
-                        .a_rows = {depth},
+      gemm::Multiplier multiplier(p.narrows);
+      weights.multiply(multiplier, a + (share.first * depth),
+                       {.rows = count,
                         .c = c + (share.first * columns),
                         .c_rows = {columns},
                         .accumulate = accumulate,
@@ -124,8 +126,9 @@ Pass forward(const Problem& p, const Arrays& inputs) {
   const bool has_memory = gates_of(p.cell) > 1;
   const Array input_weights = keeps ? to_contiguous(inputs[kWeightIh]) : inputs[kWeightIh];
   const Array offsets = input_bias(loop, inputs);
-  const auto weights = derived::get_if(!keeps, {inputs[kWeightHh]}, cache::Signature(),
-                                       [&] { return gemm::Panels(to_contiguous(inputs[kWeightHh]).transpose(0, 1)); });
+  const auto weights = derived::get_if(!keeps, {inputs[kWeightHh]}, cache::Signature(p.narrows), [&] {
+    return gemm::Panels(to_contiguous(inputs[kWeightHh]).transpose(0, 1), p.narrows);
+  });
   Pass pass{Array::empty({p.result_size()}), Array::empty({keeps ? loop.rows : p.batch, hidden}),
             Array::empty({has_memory ? p.batch + (keeps ? loop.rows : 0) : 0, hidden})};
   packing.sort(inputs[kState], pass.states);
@@ -145,12 +148,12 @@ Pass forward(const Problem& p, const Arrays& inputs) {
     const int64_t first = steps[t].first_row;
     const int64_t next = first + steps[t].batch;
     const int64_t count = share.count(steps[t]);
-    Loop::multiply(*weights, share, count, at(states, first), hidden, loop.is_gru ? recalled.data<float>() : gates,
-                   !loop.is_gru, bias,
-                   {{gates + (steps[t].batch * loop.width), loop.width},
-                    {y + (first * hidden), hidden},
-                    {has_memory ? at(memory, p.batch + first) : nullptr, hidden},
-                    {at(states, next), hidden}});
+    loop.multiply(*weights, share, count, at(states, first), hidden, loop.is_gru ? recalled.data<float>() : gates,
+                  !loop.is_gru, bias,
+                  {{gates + (steps[t].batch * loop.width), loop.width},
+                   {y + (first * hidden), hidden},
+                   {has_memory ? at(memory, p.batch + first) : nullptr, hidden},
+                   {at(states, next), hidden}});
     loop.for_each_rank(share, count, [&](int64_t rank) {
       CellRow cell{p.cell, hidden, gates + (rank * loop.width)};
       if (loop.is_gru) cell.from_state = recalled.data<float>() + (rank * loop.width);
@@ -190,7 +193,7 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
   const Loop loop(p, inputs);
   const Packing& packing = loop.packing;
   const int64_t hidden = p.hidden;
-  const gemm::Panels weights(to_contiguous(inputs[kWeightHh]));
+  const gemm::Panels weights(to_contiguous(inputs[kWeightHh]), p.narrows);
   const Array upstream = packing.pack(outputs_in(p, gradient));
   const Array of_inputs = pass.workspace.reshape({loop.rows, loop.width});
   const Array of_states = loop.is_gru ? Array::like(of_inputs) : of_inputs;
@@ -220,11 +223,11 @@ Arrays backward(const Problem& p, const Arrays& inputs, const Pass& pass, const 
         cell_backward(cell, dy + (row * hidden), dh + (rank * hidden), dc + (rank * hidden));
       });
       const int64_t earlier = steps[std::max<int64_t>(t - 1, 0)].first_row;
-      Loop::multiply(weights, share, count, recalled + (first * loop.width), loop.width, dh, loop.is_gru, nullptr,
-                     {{gates + (earlier * loop.width), loop.width},
-                      {dy + (earlier * hidden), hidden},
-                      {gates_of(p.cell) > 1 ? memory + (earlier * hidden) : nullptr, hidden},
-                      {loop.is_gru ? recalled + (earlier * loop.width) : nullptr, loop.width}});
+      loop.multiply(weights, share, count, recalled + (first * loop.width), loop.width, dh, loop.is_gru, nullptr,
+                    {{gates + (earlier * loop.width), loop.width},
+                     {dy + (earlier * hidden), hidden},
+                     {gates_of(p.cell) > 1 ? memory + (earlier * hidden) : nullptr, hidden},
+                     {loop.is_gru ? recalled + (earlier * loop.width) : nullptr, loop.width}});
     }
   });
 

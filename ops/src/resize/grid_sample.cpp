@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "array_math.h"
+#include "kernels/in_float32.h"
 #include "operator.h"
 #include "resize/grid_kernels.h"
 
@@ -120,6 +121,7 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, const GridSampleOpti
 }
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, const AffineGridOptions& options) {
+  if (is_bfloat16(theta)) return in_float32(affine_grid, theta, size, options);
   const Array& matrices = array_of("affine_grid", theta);
   require_floating("affine_grid", matrices);
   const int64_t rank = size.size() - 2;
@@ -139,6 +141,7 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, const AffineGridOptio
   }
   rows.push_back(ones({}, type).expand(spatial));
   // Each coordinate is a plane of its own, which makes this one product with long rows.
+  const AutocastGuard positions_need_all_bits(false);
   const Tensor planes = matmul(theta.flatten(0, 1), stack(rows).flatten(1)).reshape(join({size[0], rank}, spatial));
   return planes.permute(rank == 2 ? Shape{0, 2, 3, 1} : Shape{0, 2, 3, 4, 1});
 }

@@ -116,8 +116,8 @@ struct OwnValues {
   std::vector<Pieces> axes;
 };
 
-struct ConstantPad final : autograd::Operator {
-  ConstantPad(std::vector<Sides> sides, double number) : Operator(kOp), all(std::move(sides)), value(number) {}
+struct ConstantPad final : autograd::TypedOperator {
+  ConstantPad(std::vector<Sides> sides, double number) : TypedOperator(kOp), all(std::move(sides)), value(number) {}
 
   Array forward(autograd::Forward& call) override { return with_constant(call.input(0), all, value); }
 

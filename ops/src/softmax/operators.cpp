@@ -7,6 +7,7 @@
 #include "array_math.h"
 #include "kernels/arguments.h"
 #include "kernels/choice.h"
+#include "kernels/in_float32.h"
 #include "kernels/scan.h"
 #include "math/vector_math.h"
 #include "operator.h"
@@ -138,6 +139,7 @@ struct Softmax final : autograd::Operator {
 };
 
 Tensor normalize(const char* op, Tensor input, int64_t dim, bool is_log) {
+  if (is_bfloat16(input)) return in_float32(normalize, op, input, dim, is_log);
   require_floating(op, array_of(op, input));
   const Softmax softmax(op, wrap_axis(op, dim, input.dim()), is_log);
   return call(softmax, std::move(input));

@@ -2,6 +2,7 @@
 
 // All of Kiln.
 
+#include <kiln/autocast.h>
 #include <kiln/autograd.h>
 #include <kiln/cache.h>
 #include <kiln/checkpoint.h>

@@ -175,7 +175,9 @@ struct Encoded {
   std::string header;
   Array values;
 
-  Encoded(std::string_view op, const Tensor& tensor) : values(to_contiguous(array_of(op, tensor))) {
+  Encoded(std::string_view op, const Tensor& tensor)
+      : values(to_contiguous(widened(array_of(op, tensor)))) {  // NumPy has no bfloat16.
+
     static_assert(std::endian::native == std::endian::little);
     constexpr size_t kPrefixBytes = 10;
     constexpr size_t kAlignment = 64;

@@ -196,7 +196,7 @@ Transform ToTensor() {
 Transform Normalize(const std::vector<double>& mean, const std::vector<double>& std) {
   require(std::ranges::find(std, 0.0) == std.end(), "Normalize: std must not hold a 0");
   return ImageOnly([=](const Tensor& input) {
-    const Array pixels = to_contiguous(image_of("Normalize", input));
+    const Array pixels = to_contiguous(widened(image_of("Normalize", input)));
     require(is_floating_point(pixels.dtype), "Normalize: the image must be floating-point, but is {}; apply ToTensor",
             pixels.dtype);
     const size_t channels = pixels.rank() > 2 ? pixels.shape[pixels.rank() - 3] : 1;
@@ -215,7 +215,7 @@ Transform Normalize(const std::vector<double>& mean, const std::vector<double>& 
                        [=](T value) { return (value - centre) / spread; });
       }
     });
-    return wrap(result);
+    return wrap(to_dtype(result, input.dtype()));
   });
 }
 

@@ -45,7 +45,7 @@ void Bucket::add(Tensor leaf) {
 
 void Bucket::start(Channel& channel) {
   const profile::Span span({"distributed", "pack", "kiln"});
-  message_ = Array::empty({values_ + std::ssize(leaves_)}, leaves_.front().dtype());
+  message_ = Array::empty({values_ + std::ssize(leaves_)}, widened(leaves_.front().dtype()));
   int64_t first = 0;
   int64_t count = values_;
   for (const Tensor& leaf : leaves_) {

@@ -62,7 +62,7 @@ void all_reduce(const Tensor& tensor, ReduceOp op) {
   constexpr std::array kNames{"Sum", "Avg", "Min", "Max"};
   job::Agreement(fmt::format("all_reduce ({}) of {} {}", kNames.at(static_cast<size_t>(op)), array.dtype, array.shape))
       .confirm();
-  const Array values = to_contiguous(array);
+  const Array values = to_contiguous(widened(array));
   job::all_reduce(values.write_bytes(), values.numel(), values.dtype, op == ReduceOp::Avg ? ReduceOp::Sum : op);
   if (op == ReduceOp::Avg) multiply_into(values, values, 1.0 / job::size());
   if (values.storage != array.storage) copy(array, values);

@@ -110,7 +110,7 @@ Lines window(int64_t first, int64_t length, int64_t side, Border border) {
 Array gather(const Array& pixels, const Lines& rows, const Lines& columns, double fill) {
   const Array planes = as_planes(pixels);
   Array result = filled(resized_shape(pixels, {std::ssize(rows), std::ssize(columns)}), fill, pixels.dtype);
-  dispatch(pixels.dtype, [&]<class T> {
+  dispatch_any(pixels.dtype, [&]<class T> {
     const T* source = planes.read<T>();
     const int64_t step = planes.strides[2];
     T* to = result.write<T>();
@@ -154,6 +154,7 @@ Array resize(const Array& pixels, Size size, Filter filter) {
     return gather(pixels, nearest_lines(whole.height, size.height, filter),
                   nearest_lines(whole.width, size.width, filter));
   }
+  if (pixels.dtype == DType::BFloat16) return to_dtype(resize(widened(pixels), size, filter), pixels.dtype);
   require(pixels.dtype == DType::UInt8 || is_floating_point(pixels.dtype),
           R"(resizing an image of {} needs the interpolation "nearest" or "nearest-exact")", pixels.dtype);
   Array result = Array::empty(resized_shape(pixels, size), pixels.dtype);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "array_math.h"
+#include "dispatch.h"
 #include "packed.h"
 #include "parallel.h"
 #include "require.h"
@@ -29,7 +30,7 @@ std::vector<Array> gradients_of(std::string_view op, const std::vector<Tensor>& 
 
 template <class Function>
 double read_values(const Array& gradient, const Function& function) {
-  if (gradient.dtype == DType::Float32) return function(PackedInput(gradient, packed_layout(gradient)).data());
+  if (is_real(gradient.dtype)) return function(PackedInput(widened(gradient), packed_layout(gradient)).data());
   return function(to_contiguous(gradient).read<double>());
 }
 
@@ -45,8 +46,8 @@ void change_values(const Array& gradient, const Function& function) {
     change(output.data());
     output.finish();
   } else {
-    const Array contiguous = to_contiguous(gradient);
-    change(contiguous.write<double>());
+    const Array contiguous = to_contiguous(widened(gradient));
+    dispatch_float(contiguous.dtype, [&]<class T> { change(contiguous.write<T>()); });
     if (contiguous.storage != gradient.storage) copy(gradient, contiguous);
   }
 }

@@ -16,6 +16,7 @@ constexpr const char* kOp = "LBFGS";
 
 // These two take contiguous vectors of one type.
 double inner(const Tensor& left, const Tensor& right) {
+  if (left.dtype() == DType::BFloat16) return inner(left.to(DType::Float32), right.to(DType::Float32));
   return dispatch_float(left.dtype(), [&]<class T> {
     const T* a = array_of(kOp, left).read<T>();
     const T* b = array_of(kOp, right).read<T>();

@@ -38,7 +38,7 @@ std::byte* UpdatePass::open(const Array& array, const LayoutPtr& layout, PackedO
   if (array.dtype == DType::Float32) {
     return reinterpret_cast<std::byte*>(packed_outputs_.emplace_back(array, layout, mode).data());
   }
-  return plain_outputs_.emplace_back(array, to_contiguous(array)).second.write_bytes();
+  return plain_outputs_.emplace_back(array, to_contiguous(widened(array))).second.write_bytes();
 }
 
 void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, std::span<const std::string> names) {
@@ -47,10 +47,10 @@ void UpdatePass::add(const Tensor& param, const Tensor& grad, StateDict& state, 
   LayoutPtr layout = packed_layout(values);
   if (layout && layout->is_padded()) layout = nullptr;
 
-  Stretch whole{.dtype = values.dtype, .count = values.numel()};
+  Stretch whole{.dtype = widened(values.dtype), .count = values.numel()};
   whole.param = open(values, layout, PackedOutput::Mode::Update);
   if (values.dtype != DType::Float32) {
-    whole.grad = plain_inputs_.emplace_back(to_contiguous(gradient)).read_bytes();
+    whole.grad = plain_inputs_.emplace_back(to_contiguous(widened(gradient))).read_bytes();
   } else if (!layout && gradient.is_contiguous() && pending_as<PendingInPieces>(gradient)) {
     pending_.emplace_back(wholes_.size(), gradient);
   } else {

@@ -43,7 +43,7 @@ class UpdatePass : Scoped {
   std::deque<PackedInput> packed_inputs_;
   std::deque<PackedOutput> packed_outputs_;
   std::vector<Array> plain_inputs_;
-  std::vector<std::pair<Array, Array>> plain_outputs_;  ///< A float64 array, and its contiguous stand-in.
+  std::vector<std::pair<Array, Array>> plain_outputs_;  ///< An array of another type than float32, and its stand-in.
 };
 
 }  // namespace kiln::optim

@@ -15,7 +15,7 @@ Tensor cardinal_sine(X x) {
   const Tensor is_tiny = abs(angle) < 1e-4;
   const Tensor safe = masked_fill(angle, is_tiny, 1);
   const Tensor y = where(is_tiny, 1 - (square(angle) / 6), sin(safe) / safe);
-  return x.dtype() == DType::Float64 ? y : y.to(DType::Float32);
+  return y.to(is_floating_point(x.dtype()) ? x.dtype() : DType::Float32);
 }
 
 Tensor determinant(X a) {
