@@ -44,7 +44,7 @@ void convert(const Array& to, const Array& from, const void* values) {
 // A transposition is worth a primitive when it is large and neither side has very short rows.
 bool suits_reorder(const Array& to, const Array& from) {
   constexpr int64_t kShortest = 5;
-  if (to.dtype != DType::Float32 || from.dtype != DType::Float32 || to.shape != from.shape || to.numel() < kGrain) {
+  if (!is_real(to.dtype) || !is_real(from.dtype) || to.shape != from.shape || to.numel() < kGrain) {
     return false;
   }
   const int64_t written = innermost_axis(to);
@@ -136,7 +136,11 @@ void copy(const Array& to, const Array& from) {
   const Array source = apart_from(from, to);
   const std::byte* values = source.read_bytes();
   if (suits_reorder(to, source)) {
-    reorder(to.shape, source.strides, values, to.strides, to.write_bytes());
+    // In float32, since oneDNN would flush the denormals of bfloat16.
+    const Array wide = to.dtype == DType::Float32 ? to : Array::like(to, DType::Float32);
+    const Array wide_source = widened(source);
+    reorder(to.shape, wide_source.strides, wide_source.read_bytes(), wide.strides, wide.write_bytes());
+    if (wide.storage != to.storage) copy(to, wide);
     return;
   }
   const profile::Span span({"copy", "", "strided"}, to.shape);

@@ -80,6 +80,8 @@ struct Job {
   int64_t value_size = in.value.shape.back();
   int64_t blocks = ceil_div(queries, kQueries);
   bool narrows = in.query.dtype == DType::BFloat16;
+  /// Or else the scores, where the scaled queries would be rounded again.
+  bool scales_queries = !narrows || settings.scale == std::exp2(std::round(std::log2(settings.scale)));
   std::optional<MaskMap> mask = in.mask.defined() ? std::optional(MaskMap(in.mask, settings.is_causal)) : std::nullopt;
 
   int64_t keys_for(int64_t block) const {
@@ -142,8 +144,7 @@ class Block {
     if (job_.keys <= kTileKeys && block_ == 0)
       prefetch(key, job_.keys, job_.key_size), prefetch(value, job_.keys, job_.value_size);
     const Tile queries = to_columns(query, job_.key_size, query_columns_);
-    // In bfloat16 the scaled queries would be rounded again, so the scores are scaled.
-    if (!job_.narrows) scale_columns(queries, scales_.data());
+    if (job_.scales_queries) scale_columns(queries, scales_.data());
   }
 
   /// c = a b, for c of `height` by `width`.
@@ -191,13 +192,13 @@ class Block {
     for (int64_t begin = 0, end = 0; begin < keys; begin = std::max(end, begin + kCell)) {
       for (end = begin; end < std::min(keys, begin + kTileKeys) && !is_hidden(end);) end = std::min(keys, end + kCell);
       if (end == begin) continue;
-      const Tile scores{scores_.data, end - begin, columns};
+      const Tile scores{scores_.data, end - begin, columns, job_.narrows};
       if (has_few_queries()) {
         dot_rows(key.from_row(begin).data, key.pitch, query.data, query.pitch, rows, job_.key_size,
                  static_cast<float>(job_.settings.scale), scores);
       } else {
         multiply(key.from_row(begin), query_columns_, scores_, scores.rows, columns, job_.key_size, false);
-        if (job_.narrows) scale_columns(scores, scales_.data());
+        if (!job_.scales_queries) scale_columns(scores, scales_.data());
       }
       for (int64_t at = begin; job_.mask && at < end; at += kCell) {
         if (!cells[at / kCell].is_clear)
@@ -240,7 +241,7 @@ class Block {
       largest_key_ = is_finite ? largest_magnitude(key.data, job_.keys, key.pitch, job_.key_size) : kInfinity;
     }
     return MaskMap::kVanishing +
-           (4 * static_cast<float>(job_.key_size) * largest_key_ * (job_.narrows ? std::abs(scales_[0]) : 1) *
+           (4 * static_cast<float>(job_.key_size) * largest_key_ * (job_.scales_queries ? 1 : std::abs(scales_[0])) *
             largest_magnitude(query_columns_.data, job_.key_size, kQueries, rows));
   }
 

@@ -36,7 +36,17 @@ HWY_INLINE void transform(const Tile& tile, const Value& value) {
   }
 }
 
-HWY_FLATTEN void take_tile_powers(Tile scores, float* largest, float* total, Tile earlier) {
+/// Of a number that is not positive. The narrow one is right to a relative 1e-4.
+template <bool IsNarrow>
+HWY_INLINE Vector power_of(Vector x) {
+  if constexpr (!IsNarrow) return full_exp(x);
+  const Vector exponent = Bounds{splat(-160), splat(1)}.clamp(hn::Mul(x, splat(std::numbers::log2e_v<float>)));
+  const Vector fraction = hn::Sub(exponent, hn::Floor(exponent));
+  return hn::MulByFloorPow2(polynomial(fraction, 1, 0.69511679F, 0.22764492F, 0.07706709F), exponent);
+}
+
+template <bool IsNarrow>
+HWY_FLATTEN void take_powers_as(Tile scores, float* largest, float* total, Tile earlier) {
   for (int64_t column = 0; column < scores.columns; column += kLanes) {
     const Vector before = Whole().load(largest + column);
     Vector top = before;
@@ -51,7 +61,7 @@ HWY_FLATTEN void take_tile_powers(Tile scores, float* largest, float* total, Til
       Vector powers[Count];
       KILN_UNROLL
       for (int i = 0; i < Count; ++i)
-        powers[i] = full_exp(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top));
+        powers[i] = power_of<IsNarrow>(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top));
       KILN_UNROLL
       for (int i = 0; i < Count; ++i) {
         Whole().store(powers[i], scores.data + at + (i * kQueries));
@@ -66,8 +76,13 @@ HWY_FLATTEN void take_tile_powers(Tile scores, float* largest, float* total, Til
   }
 }
 
-HWY_FLATTEN void differentiate_tile(Tile scores, const float* largest, const float* inverse, const float* expected,
-                                    float scale, float* gradient) {
+void take_tile_powers(Tile scores, float* largest, float* total, Tile earlier) {
+  (scores.is_narrow ? take_powers_as<true> : take_powers_as<false>)(scores, largest, total, earlier);
+}
+
+template <bool IsNarrow>
+HWY_FLATTEN void differentiate_as(Tile scores, const float* largest, const float* inverse, const float* expected,
+                                  float scale, float* gradient) {
   for (int64_t column = 0; column < scores.columns; column += kLanes) {
     const Vector top = Whole().load(largest + column);
     const Vector factor = Whole().load(inverse + column);
@@ -76,7 +91,7 @@ HWY_FLATTEN void differentiate_tile(Tile scores, const float* largest, const flo
       Vector weights[Count];
       KILN_UNROLL
       for (int i = 0; i < Count; ++i)
-        weights[i] = hn::Mul(full_exp(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top)), factor);
+        weights[i] = hn::Mul(power_of<IsNarrow>(hn::Sub(Whole().load(scores.data + at + (i * kQueries)), top)), factor);
       KILN_UNROLL
       for (int i = 0; i < Count; ++i, at += kQueries) {
         Whole().store(weights[i], scores.data + at);
@@ -85,6 +100,12 @@ HWY_FLATTEN void differentiate_tile(Tile scores, const float* largest, const flo
       }
     });
   }
+}
+
+void differentiate_tile(Tile scores, const float* largest, const float* inverse, const float* expected, float scale,
+                        float* gradient) {
+  (scores.is_narrow ? differentiate_as<true> : differentiate_as<false>)(scores, largest, inverse, expected, scale,
+                                                                        gradient);
 }
 
 void scale_tile_columns(Tile tile, const float* factors) {

@@ -13,7 +13,8 @@ inline constexpr int64_t kQueries = 64;
 struct Tile {
   float* data;
   int64_t rows;
-  int64_t columns;  ///< Whole vectors.
+  int64_t columns;         ///< Whole vectors.
+  bool is_narrow = false;  ///< Its weights will be rounded to bfloat16, and need few digits.
 };
 
 /// Replaces scores by their powers, relative to each query's `largest` so far, which it updates with their `total`.

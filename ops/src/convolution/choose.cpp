@@ -7,6 +7,7 @@
 #include "kernels/choice.h"
 #include "kernels/gemm.h"
 #include "kernels/pairs.h"
+#include "linear/product.h"
 
 namespace kiln::conv {
 namespace {
@@ -25,6 +26,14 @@ bool winograd_wins(const ConvGeometry& g) {
   return g.batch * tiles >= 16 && 3 * 36 * tiles <= 2 * volume(g.out) * g.taps();
 }
 
+/// Winograd saves about as much as AVX512-BF16 does, and far less than AMX. In inference on few pixels, it also has
+/// eight times the bytes of weights to read.
+bool narrow_beats_winograd(const ConvGeometry& g) {
+  constexpr int64_t kManyPixels = 32768;
+  return g.narrows &&
+         (!gemm::has_fast_pairs() || (g.inference && g.groups == 1 && g.batch * volume(g.out) < kManyPixels));
+}
+
 /// oneDNN gives each group whole vectors.
 bool depthwise_wins(const ConvGeometry& g) {
   const int64_t members = g.group_inputs();
@@ -41,8 +50,11 @@ bool direct_wins(const ConvGeometry& g) {
   if (g.transposed ? g.out_channels < 16 : g.in_channels < (g.rank == 2 ? 16 : 4)) return true;
   constexpr int64_t kMostCachedWeights = 196608;
   const int64_t weights = g.weight_shape().numel();
-  if (volume(g.stride) == 1 || weights > (g.narrows ? 2 : 1) * kMostCachedWeights) return false;
   if (g.narrows && !gemm::has_fast_pairs()) return false;
+  // Where float32 takes Winograd, a new shape must not cost a primitive either.
+  if (volume(g.stride) == 1)
+    return g.narrows && g.rank == 2 && !g.transposed && weights <= kMostCachedWeights && winograd_wins(g);
+  if (weights > (g.narrows ? 2 : 1) * kMostCachedWeights) return false;
   // Creating a deconvolution's primitives takes as long as running them on this much, and comes again with each shape.
   constexpr double kFlopsOfACreation = 4e8;
   if (g.transposed && g.flops() <= kFlopsOfACreation) return true;
@@ -60,9 +72,7 @@ const Kernel& choose(const ConvGeometry& g, const Array& x) {
   if (!is_accelerated(x) || g.out_channels == 0) return kReference;
   if (prefers_onednn() || g.dilation != Triple{1, 1, 1}) return kOneDnn;
 
-  // It saves about as much as AVX512-BF16 does, and far less than AMX.
-  const bool has_tiles = g.narrows && bfloat16_unit() == BFloat16Unit::Tiles;
-  if (g.rank == 2 && !g.transposed && !has_tiles && winograd_wins(g)) return kWinograd;
+  if (g.rank == 2 && !g.transposed && winograd_wins(g) && !narrow_beats_winograd(g)) return kWinograd;
   // The kernels below read from padded copies.
   if (!fusion_enabled() || !can_pad(g.transposed ? g.adjoint() : g)) return kOneDnn;
   if (g.groups > 1) return depthwise_wins(g) ? kDepthwise : kOneDnn;
@@ -74,7 +84,12 @@ const Kernel& choose(const ConvGeometry& g, const Array& x) {
 
 bool gains_from_bfloat16(const ConvGeometry& g) {
   constexpr double kFewestFlops = 5e7;
-  return g.flops() >= kFewestFlops;
+  if (g.flops() < kFewestFlops) return false;
+  // One that computes in float32 anyway, or little for each value, gains only where its result outgrows the cache.
+  constexpr int64_t kManyValues = int64_t{1} << 19;
+  const bool multiplies = g.groups == 1 && product::is_worth_rounding(g.in_channels * g.taps(), g.out_channels) &&
+                          !(gemm::has_fast_pairs() && g.rank == 2 && !g.transposed && winograd_wins(g));
+  return multiplies || g.output_shape().numel() >= kManyValues;
 }
 
 }  // namespace kiln::conv

@@ -140,7 +140,7 @@ Gradients backward(const ConvGeometry& g, const Array& x, const Array& weight, c
   const Array source = g.narrows && x.defined() ? fusion::in_bfloat16(x, /*is_forward=*/false) : x;
   Gradients result = one_by_one<input_gradient, weight_gradient>(g, source, weight, dy);
   // No other pass reads a float32 weight as it is, so it takes on the layout in which the optimizer gets its gradient.
-  if (g.narrows && x.defined() && weight.defined() && weight.dtype == DType::Float32 && !getenv("XL")) {
+  if (g.narrows && x.defined() && weight.defined() && weight.dtype == DType::Float32) {
     if (const LayoutPtr layout = packed_layout(result.weight); layout && !packed_layout(weight))
       PackedInput(weight, layout);
   }

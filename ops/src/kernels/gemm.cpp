@@ -197,6 +197,8 @@ void multiply_panels(const Product& p) {
           multiply_panel<Pairs, 4, Whole>(p, {b, c, bias, {}, next}, first, end);
         } else if (width > 3 * kLanes) {
           multiply_panel<Pairs, 4, Part>(p, {b, c, bias, rest, next}, first, end);
+        } else if (Pairs && width == 3 * kLanes) {
+          multiply_panel<true, 3, Whole>(p, {b, c, bias, {}, next}, first, end);
         } else if (width > kPanel) {
           multiply_panel<Pairs, 3, Part>(p, {b, c, bias, rest, next}, first, end);
         }

@@ -12,45 +12,72 @@
 HWY_BEFORE_NAMESPACE();
 namespace kiln::HWY_NAMESPACE {
 
-HWY_INLINE hn::Vec<decltype(kNarrow)> narrow(Vector x) {
+/// Two vectors as one of bfloat16.
+HWY_INLINE Vector joined(Vector lower, Vector upper) {
 #if HWY_TARGET == HWY_AVX3
-  hn::Vec<decltype(kNarrow)> result;
-  asm("vcvtneps2bf16 %1, %0" : "=v"(result.raw) : "v"(x.raw));
-  return result;
+  Vector both;
+  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(both.raw) : "v"(upper.raw), "v"(lower.raw));
+  return both;
 #else
-  return hn::DemoteTo(kNarrow, x);
+  return hn::BitCast(kFloats, hn::OrderedDemote2To(hn::Repartition<hwy::bfloat16_t, Floats>(), lower, upper));
 #endif
 }
 
 HWY_INLINE Vector paired(Vector even, Vector odd) {
   const hn::Repartition<uint16_t, Floats> halves;
-#if HWY_TARGET == HWY_AVX3
   const hn::RebindToUnsigned<Floats> whole;
-  __m512i both;
-  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(both) : "v"(odd.raw), "v"(even.raw));
   const auto order = hn::MulAdd(hn::Iota(whole, 0), hn::Set(whole, 0x10001), hn::Set(whole, kLanes << 16));
-  return hn::BitCast(kFloats, hn::Vec<decltype(halves)>{_mm512_permutexvar_epi16(order.raw, both)});
-#else
-  return hn::BitCast(kFloats,
-                     hn::OddEven(hn::BitCast(halves, rounded(odd)), hn::DupOdd(hn::BitCast(halves, rounded(even)))));
-#endif
+  return hn::BitCast(kFloats, hn::TableLookupLanes(hn::BitCast(halves, joined(even, odd)),
+                                                   hn::IndicesFromVec(halves, hn::BitCast(halves, order))));
+}
+
+template <class Lanes>
+HWY_INLINE Vector load_pair(Lanes lanes, const float* even, const float* odd) {
+  return paired(lanes.load(even), lanes.load(odd));
+}
+
+template <class Lanes>
+HWY_INLINE Vector load_pair(Lanes lanes, const BFloat16* even, const BFloat16* odd) {
+  const hn::RebindToUnsigned<Floats> whole;
+  const auto bits = [&](const BFloat16* from) HWY_ATTR {
+    return hn::PromoteTo(
+        whole, lanes.load(hn::RebindToUnsigned<decltype(kNarrow)>(), reinterpret_cast<const uint16_t*>(from)));
+  };
+  return hn::BitCast(kFloats, hn::Or(bits(even), hn::ShiftLeft<16>(bits(odd))));
+}
+
+template <class T>
+HWY_INLINE void pair_whole_rows(const T* from, int64_t from_pitch, int64_t pairs, int64_t columns, float* to,
+                                int64_t to_pitch) {
+  for (; pairs > 0; --pairs, from += 2 * from_pitch, to += to_pitch) {
+    for_each_vector(columns, [=](auto lanes, int64_t i)
+                                 HWY_ATTR { lanes.store(load_pair(lanes, from + i, from + from_pitch + i), to + i); });
+  }
 }
 
 HWY_FLATTEN void pair_rows_kernel(ConstReals from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
                                   int64_t to_pitch) {
-  for (; rows > 0; rows -= 2, from += 2 * from_pitch, to += to_pitch) {
-    for_each_vector(columns, [=](auto lanes, int64_t i) HWY_ATTR {
-      lanes.store(paired(lanes.load(from + i), rows > 1 ? lanes.load(from + from_pitch + i) : splat(0)), to + i);
-    });
-  }
+  from.is_narrow()
+      ? pair_whole_rows(reinterpret_cast<const BFloat16*>(from.bytes()), from_pitch, rows / 2, columns, to, to_pitch)
+      : pair_whole_rows(from.floats(), from_pitch, rows / 2, columns, to, to_pitch);
+  if (rows % 2 == 0) return;
+  for_each_vector(columns, [=, last = from + ((rows - 1) * from_pitch)](auto lanes, int64_t i) HWY_ATTR {
+    lanes.store(paired(lanes.load(last + i), splat(0)), to + (rows / 2 * to_pitch) + i);
+  });
 }
 
 HWY_FLATTEN void pair_columns_kernel(ConstReals from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
                                      int64_t to_pitch) {
   for (; rows > 0; --rows, from += from_pitch, to += to_pitch) {
     auto* values = reinterpret_cast<hwy::bfloat16_t*>(to);
-    for_each_vector(columns, [=](auto lanes, int64_t i)
-                                 HWY_ATTR { lanes.store(kNarrow, narrow(lanes.load(from + i)), values + i); });
+    int64_t first = 0;
+    for (; !from.is_narrow() && first + (2 * kLanes) <= columns; first += 2 * kLanes) {
+      Whole().store(joined(Whole().load(from.floats() + first), Whole().load(from.floats() + first + kLanes)),
+                    to + (first / 2));
+    }
+    for_each_vector(columns - first, [=](auto lanes, int64_t i) HWY_ATTR {
+      lanes.store(kNarrow, hn::DemoteTo(kNarrow, lanes.load(from + first + i)), values + first + i);
+    });
     if (columns % 2 != 0) values[columns] = hwy::BF16FromF32(0);
   }
 }

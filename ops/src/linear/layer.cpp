@@ -47,11 +47,15 @@ Route route_for(int64_t rows, int64_t inputs, int64_t outputs, bool narrows) {
                                                                                          : Route::Library;
 }
 
+bool is_worth_rounding(int64_t inputs, int64_t outputs) {
+  constexpr int64_t kProductsOfAValue = 48;
+  return inputs * outputs >= kProductsOfAValue * (inputs + outputs);
+}
+
 bool gains_from_bfloat16(int64_t rows, int64_t inputs, int64_t outputs) {
-  // Each value that is converted must take part in enough products.
-  constexpr int64_t kNarrowest = 32;
+  constexpr int64_t kFewestRows = 32;
   constexpr double kFewestProducts = 4e6;
-  return std::min({rows, inputs, outputs}) >= kNarrowest &&
+  return rows >= kFewestRows && is_worth_rounding(inputs, outputs) &&
          static_cast<double>(rows) * static_cast<double>(inputs * outputs) >= kFewestProducts;
 }
 

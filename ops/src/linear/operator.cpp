@@ -60,8 +60,9 @@ struct Dense final : Operator {
     const bool may_defer = is_fast && fusion::may_defer(x);
     route = may_defer && call.records() ? product::route_for(x.numel() / inputs, inputs, shape.back(), narrows)
                                         : Route::Library;
-    if (narrows && route != Route::FewRows && !elementwise::is_cheap_to_repeat(x) && !fusion::is_cheap_to_read(x))
-      x = narrowed(x);
+    // Layers that read the same input share its copy.
+    if (narrows && route != Route::FewRows && x.dtype == DType::Float32)
+      x = fusion::in_bfloat16(x, /*is_forward=*/true);
     if (narrows && route == Route::Library && call.records()) weight = narrowed(weight);
     if (call.needs(1)) call.save_input(0, x);
     if (call.needs(0)) call.save_input(1, weight);

@@ -35,6 +35,8 @@ enum class Route : uint8_t {
 /// it is a seventh of a step.
 inline constexpr int64_t kRowsThatRepayACopy = 72;
 Route route_for(int64_t rows, int64_t inputs, int64_t outputs, bool narrows);
+/// Whether a row has enough products for each value that it reads and writes to repay converting those.
+bool is_worth_rounding(int64_t inputs, int64_t outputs);
 /// Whether a product of float32 matrices is faster in bfloat16, with its conversions.
 bool gains_from_bfloat16(int64_t rows, int64_t inputs, int64_t outputs);
 
