@@ -123,11 +123,9 @@ TEST_F(Exported, RunsUnderAutocastButForBlocksThatTurnItOff) {
   EXPECT_EQ(model(x).dtype(), DType::BFloat16);
   EXPECT_TRUE(allclose(model(x), in_eval, {.atol = 0.02}));
 
-  // Its third result is a product inside torch.autocast(enabled=False), and its first is not.
-  auto blocks = nn::load_exported(KILN_TESTS_DIR "/parity/cases/programs/blocks.pt2");
-  const std::vector<Tensor> results = blocks.call({randn({4, 3})});
-  EXPECT_EQ(results[0].dtype(), DType::BFloat16);
-  EXPECT_EQ(results[2].dtype(), DType::Float32);
+  const std::vector<Tensor> results = model_of("products").call({randn({3, 3})});
+  EXPECT_EQ(results[0].dtype(), DType::Float32);
+  EXPECT_EQ(results[1].dtype(), DType::BFloat16);
 }
 
 TEST_F(Exported, RunsAMixtureOfExperts) {

@@ -156,6 +156,14 @@ std::vector<Input> batch_norm_inputs(Input input, const std::vector<Input>& more
   return inputs;
 }
 
+/// The results of a channel lie too far apart to round to the same bfloat16, which would move a maximum's gradient.
+std::vector<Input> without_near_ties() {
+  std::vector<Input> inputs = batch_norm_inputs(
+      [] { return (argsort(rand({19, 60})).view({19, 3, 4, 5}).transpose(0, 1) / 16).contiguous().requires_grad_(); });
+  inputs[3] = [] { return ((rand({19}) + 1) * sign(randn({19}))).requires_grad_(); };
+  return inputs;
+}
+
 Tensor normalized(Tensor input, Arguments x, bool training = true) {
   return batch_norm(std::move(input), x[1], x[2], x[3], x[4], {.training = training});
 }
@@ -229,7 +237,7 @@ std::vector<Row> chain_rows() {
       {"batch_norm_relu", batch_norm_inputs(image), CALL(relu(normalized(x[0], x)))},
       {"batch_norm_relu6", batch_norm_inputs(image), CALL(relu6(normalized(x[0], x)))},
       {"batch_norm_add", batch_norm_inputs(image, {image}), CALL(x[5] + normalized(x[0], x))},
-      {"batch_norm_relu_pool", batch_norm_inputs(image), CALL(max_pool2d(relu(normalized(x[0], x)), 3, {2, 1}))},
+      {"batch_norm_relu_pool", without_near_ties(), CALL(max_pool2d(relu(normalized(x[0], x)), 3, {2, 1}))},
       {"batch_norm_used_twice", batch_norm_inputs(image), used_twice},
       {"residual", batch_norm_inputs(image, {image}), CALL(relu(normalized(x[0], x) + x[5]))},
       {"residual_in_place", batch_norm_inputs(image, {image}), residual_in_place},

@@ -105,7 +105,14 @@ def stale(x):
     return grid
 
 
+def products(x):
+    with torch.autocast("cpu", enabled=False):
+        exact = x @ x
+    return exact, x @ x
+
+
 def write_others():
+    export("products", programs.Function(products), randn(3, 3))
     export("stale", programs.Function(stale), randn(3))
     export("alpha_dropout", nn.AlphaDropout(0.3), randn(3), sizes=[{0: Dim.AUTO}])
     # PyTorch runs a mixture's experts only in float32, so this is no parity case.
