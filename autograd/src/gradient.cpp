@@ -92,10 +92,11 @@ void run_hooks(const Node& node, Gradient& gradient) {
   for (const auto& hook : hooks) {
     Tensor next = (*hook)(current);
     if (!next.defined()) continue;
-    require(next.shape() == node.shape && next.dtype() == node.dtype,
+    require(next.shape() == node.shape && widened(next.dtype()) == widened(node.dtype),
             "a hook must return a gradient like the one it got, {} of shape {}, but returned {} of shape {}",
             node.dtype, node.shape, next.dtype(), next.shape());
-    current = std::move(next);
+    // A hook cannot know what autocast chose.
+    current = next.dtype() == node.dtype ? std::move(next) : next.to(node.dtype);
   }
   gradient = gradient_of(current);
 }

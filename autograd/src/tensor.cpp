@@ -149,7 +149,7 @@ Tensor Tensor::grad() const {
 void Tensor::set_grad(const Tensor& gradient) const {
   const Array& array = TensorImpl::of("set_grad", *this)->array;
   if (gradient.defined()) {
-    require(gradient.shape() == array.shape && gradient.dtype() == array.dtype,
+    require(gradient.shape() == array.shape && widened(gradient.dtype()) == widened(array.dtype),
             "set_grad: the gradient must be {} of shape {}, but is {} of shape {}", array.dtype, array.shape,
             gradient.dtype(), gradient.shape());
     require(!is_same(gradient), "set_grad: a tensor cannot be its own gradient");
@@ -158,7 +158,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   }
   if (!impl_->grad) return;
   // Backward adds to each element, so none may share its memory.
-  Array values = optional_array(gradient);
+  Array values = gradient.defined() ? to_dtype(optional_array(gradient), array.dtype) : Array();
   if (values.has_repeats() || values.may_overlap()) values = kiln::clone(values);
   const std::scoped_lock lock(impl_->grad->mutex);
   impl_->grad->value = wrap(std::move(values));

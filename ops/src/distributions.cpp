@@ -152,7 +152,10 @@ Shape Bernoulli::batch_shape() const { return parameter_of("Bernoulli", given_).
 Tensor Bernoulli::probs() const { return given_.probs.defined() ? given_.probs : sigmoid(given_.logits); }
 Tensor Bernoulli::logits() const { return given_.logits.defined() ? given_.logits : logit(clamped(given_.probs)); }
 Tensor Bernoulli::sample(const Shape& sample_shape) const {
-  return bernoulli(probs().expand(join(sample_shape, batch_shape())));
+  // In bfloat16, the sigmoid of a logit of 7 is 1.
+  const DType dtype = parameter_of("Bernoulli", given_).dtype();
+  const Tensor p = given_.probs.defined() ? given_.probs : sigmoid(given_.logits.to(widened(dtype)));
+  return bernoulli(p.expand(join(sample_shape, batch_shape()))).to(dtype);
 }
 
 Tensor Bernoulli::log_prob(const Tensor& value) const {

@@ -54,7 +54,7 @@ Tensor multinomial(const Tensor& input, int64_t num_samples, const MultinomialOp
   require((array.rank() == 1 || array.rank() == 2) && array.shape.back() > 0,
           "multinomial: the weights must be a vector or a matrix with a column, but have shape {}", array.shape);
   require(num_samples > 0, "multinomial: num_samples must be positive, but is {}", num_samples);
-  const Tensor weights = input.detach();
+  const Tensor weights = input.detach().to(widened(input.dtype()));
   require_within("multinomial", "the weights must be finite and not negative", weights,
                  std::numeric_limits<double>::max());
   if (!options.replacement && num_samples > 1) {

@@ -126,6 +126,8 @@ TEST_F(Exported, RunsUnderAutocastButForBlocksThatTurnItOff) {
   const std::vector<Tensor> results = model_of("products").call({randn({3, 3})});
   EXPECT_EQ(results[0].dtype(), DType::Float32);
   EXPECT_EQ(results[1].dtype(), DType::BFloat16);
+  EXPECT_TRUE(equal(results[2], results[1] * tensor({0.0F, 1.0F, 1.0F})));
+  EXPECT_TRUE(equal(results[3], arange(512).to(DType::Float32)));
 }
 
 TEST_F(Exported, RunsAMixtureOfExperts) {

@@ -94,6 +94,18 @@ TEST(Autocast, BackwardFollowsForwardWhereverItIsCalled) {
   set_bfloat16_forced(false);
 }
 
+TEST(Autocast, AGradientThatTheUserGivesMayHaveEitherType) {
+  const ForcedAutocast autocast;
+  const Tensor w = ones({2, 2}, {.requires_grad = true});
+  const Tensor y = matmul(w, ones({2, 2}));
+  y.register_hook([](const Tensor& gradient) { return gradient * full({2, 2}, 3.0); });
+  sum(y).backward();
+  EXPECT_TRUE(equal(w.grad(), full({2, 2}, 6.0)));
+  w.set_grad(y.detach());
+  EXPECT_EQ(w.grad().dtype(), DType::Float32);
+  EXPECT_TRUE(equal(w.grad(), full({2, 2}, 2.0)));
+}
+
 TEST(Autocast, ANetworkHasTheGradientsOfFloat32InFloat32) {
   for_each_seed(3, [] {
     nn::Sequential model = small_convnet();

@@ -87,6 +87,14 @@ TEST(BFloat16, LongSumsDoNotStall) {
   EXPECT_EQ(scale.grad().item(), 4099);
 }
 
+TEST(BFloat16, SamplesAreDrawnWithAllTheBitsOfFloat32) {
+  manual_seed(0);
+  const Tensor first = multinomial(ones({1000, 1000}, {DType::BFloat16}), 2).select(1, 0);
+  EXPECT_NEAR(mean(first.to(DType::Float32)).item(), 499.5, 40);
+  const Tensor draws = distributions::Bernoulli({.logits = full({200000}, 6.5, {DType::BFloat16})}).sample();
+  EXPECT_NEAR(sum(draws == 0).item(), 300, 70);
+}
+
 TEST(BFloat16, AMaskOfTheLowestFloatStaysFinite) {
   constexpr float kLowest = std::numeric_limits<float>::lowest();
   const Tensor scores = zeros({2}, {kNarrow});

@@ -101,6 +101,46 @@ TEST(ConvolutionDraws, AwkwardGeometry) {
   });
 }
 
+// oneDNN's bfloat16 kernels unroll 28 pixels of a row, and 16 channels.
+TEST(ConvolutionDraws, LongRowsAndOddChannelsInBFloat16) {
+  const KernelScope kernels(Kernels::OneDnn);
+  for_each_seed(20, [] {
+    Conv conv = awkward_conv();
+    if (conv.groups < 16) conv.inputs = pick({1, 2, 7, 17, 24, 32});
+    conv.transposed = one_in(4);
+    Call call(conv);
+    call.input[call.rank + 1] += between(20, 60);
+    SCOPED_TRACE(call.text());
+    expect_as_in_float64_when_narrow([&](const Tensors& x) { return call(x[0], x[1], {}); },
+                                     {argument(call.input), argument(call.weight)});
+  });
+}
+
+TEST(Convolution, ShapesThatOneDnnMisreadsInBFloat16AreRight) {
+  struct Case {
+    Shape input;
+    Shape weight;
+    ConvOptions options;
+  };
+  const KernelScope kernels(Kernels::OneDnn);
+  const std::vector<Case> cases{{{2, 24, 5, 29}, {16, 24, 3, 3}, {.padding = 2, .dilation = 2}},
+                                {{4, 1, 7, 3}, {8, 1, 7, 3}, {.stride = {3, 4}, .padding = {1, 0}}},
+                                {{4, 17, 1, 1, 2}, {1, 17, 5, 1, 1}, {.stride = {1, 1, 2}, .padding = {3, 0, 0}}},
+                                {{3, 16, 9, 1, 6}, {16, 16, 3, 5, 3}, {.stride = {2, 1, 1}, .padding = {0, 2, 1}}},
+                                {{3, 1, 1, 1, 1}, {19, 1, 2, 3, 2}, {.padding = {4, 5, 1}}}};
+  for_each_seed(3, [&] {
+    for (const Case& c : cases) {
+      SCOPED_TRACE(testing::Message() << c.input);
+      expect_as_in_float64_when_narrow(
+          [&](const Tensors& x) { return (c.input.size() == 4 ? conv2d : conv3d)(x[0], x[1], {}, c.options); },
+          {randn(c.input, {.requires_grad = true}), randn(c.weight, {.requires_grad = true})});
+    }
+    expect_as_in_float64_when_narrow(
+        [](const Tensors& x) { return conv_transpose3d(x[0], x[1], {}, {.stride = {1, 3, 1}, .padding = {1, 0, 1}}); },
+        {randn({2, 8, 1, 5, 2}, {.requires_grad = true}), randn({8, 1, 3, 2, 2})});
+  });
+}
+
 // Inputs on the grid and even weights lose nothing in any int8 kernel, so float32's tolerance holds.
 TEST(ConvolutionDraws, Int8OnAwkwardGeometry) {
   for_each_seed(300, [] {
@@ -137,6 +177,14 @@ TEST(Convolution, AStrideAcrossTheWholeDepthGivesTheRightWeightGradient) {
   for (const int64_t depth : {4, 5, 6, 7, 8, 9}) {
     expect_as_in_float64([](const Tensors& x) { return conv3d(x[0], x[1], {}, {.stride = 2, .padding = {3, 0, 0}}); },
                          {randn({1, 16, depth, 4, 4}), randn({16, 16, 7, 1, 1}, {.requires_grad = true})});
+  }
+}
+
+TEST(Convolution, WidePaddingUnderAStrideGivesTheRightWeightGradient) {
+  for (const int64_t padding : {7, 8, 9, 15, 18, 24}) {
+    expect_as_in_float64(
+        [&](const Tensors& x) { return conv1d(x[0], x[1], {}, {.stride = 2, .padding = padding, .dilation = 3}); },
+        {randn({2, 16, 50}), randn({16, 16, 7}, {.requires_grad = true})});
   }
 }
 

@@ -56,6 +56,12 @@ Tensor finished(const Step& step, const Result& result, DType real, Tensor x) {
   return result.is_written ? own_copy(x, result.order) : x;
 }
 
+/// Whether the program may write to `view`. Under autocast `.float()` makes a copy, as it does in PyTorch.
+bool can_stand_for(const Tensor& view, const Tensor& source) {
+  return view.numel() == 0 || &storage_of(view) == &storage_of(source) ||
+         (source.dtype() == DType::BFloat16 && view.dtype() == DType::Float32);
+}
+
 Value compute(const Step& step, const Context& context, Frame& frame) {
   if (step.target == kNoSlot) return step.row->run(context, step.arguments, frame);
   const DType dtype = convert<Tensor>(Value(frame[step.target])).dtype();
@@ -92,8 +98,7 @@ void run_step(const Step& step, const Context& context, Frame& frame) {
     if (several != nullptr && i < several->size()) x = std::move((*several)[i]);
     x = finished(step, result, context.real, std::move(x));
     require(
-        !step.must_share || x.numel() == 0 ||
-            &storage_of(x) == &storage_of(convert<Tensor>(Value(frame[step.arguments[0].slot]))),
+        !step.must_share || can_stand_for(x, convert<Tensor>(Value(frame[step.arguments[0].slot]))),
         "the program writes through this as a view, but the strides of its argument allow none; make that contiguous");
     frame[result.slot] = std::move(x);
   }

@@ -35,6 +35,15 @@ struct Entry {
 
 DType type_of(const ConvGeometry& g) { return g.narrows ? DType::BFloat16 : DType::Float32; }
 
+ConvGeometry in_float32(ConvGeometry g) {
+  g.narrows = false;
+  g.in_type = g.out_type = DType::Float32;
+  return g;
+}
+
+/// Whether oneDNN's bfloat16 convolution reads past its input: a volume with one channel in a group.
+bool overreads_when_narrow(const ConvGeometry& g) { return g.narrows && g.rank == 3 && g.group_inputs() == 1; }
+
 /// `describe<Op>(descriptors, engine, attributes)` builds the primitive, which has `weights` as `weights_argument`.
 template <class Describe>
 auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g, const Array& weights,
@@ -58,8 +67,11 @@ auto entry(SignatureCache& cache, cache::Signature&& key, const ConvGeometry& g,
 
 Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const Array& bias,
               const fusion::Epilogue& epilogue) {
-  if (process::is_exiting())
-    return fusion::apply(epilogue, to_dtype(kReference.forward(g, widened(x), widened(weight), bias, {}), g.out_type));
+  if (process::is_exiting() || overreads_when_narrow(g)) {
+    const Kernel& wide = process::is_exiting() ? kReference : kOneDnn;
+    return fusion::apply(epilogue,
+                         to_dtype(wide.forward(in_float32(g), widened(x), widened(weight), bias, {}), g.out_type));
+  }
   // With post-ops, oneDNN finishes a deconvolution in scalar code.
   const fusion::PostOps post(g.transposed ? fusion::Epilogue{} : epilogue, g.inference ? g.out_channels : 0);
   const bool has_bias = bias.defined() || post.scale.defined();
@@ -81,6 +93,7 @@ Array forward(const ConvGeometry& g, const Array& x, const Array& weight, const 
 }
 
 Array input_gradient(const ConvGeometry& g, const Array& dy, const Array& weight) {
+  if (overreads_when_narrow(g.adjoint())) return input_gradient(in_float32(g), widened(dy), widened(weight));
   const auto found = entry(caches_of(g).data, cache::Signature(g), g, weight, DNNL_ARG_WEIGHTS,
                            [&]<class Op>(const Descriptors& d, const auto& engine, const auto& attributes) {
                              return d.backward(Op::kData, Op::kAlgorithm, engine, attributes);
@@ -100,9 +113,12 @@ Array subsampled(const ConvGeometry& g, Array array, const Triple& sizes) {
   return to_channels_last(array);
 }
 
-/// Whether one stride can take a window from the padding before the input into that after it. On AVX-512, oneDNN's
-/// weight gradient then loses its place along the depth or the height, and reads and writes past its arrays.
-bool strides_across_input(const ConvGeometry& g) {
+/// Whether oneDNN's weight gradient on AVX-512 loses its place in the padding, and is wrong or overruns its arrays.
+bool miscounts_padding(const ConvGeometry& g) {
+  if (g.narrows && g.rank == 3 && g.padding != Triple{}) return true;
+  // Under a stride it fails from 15 columns of padding on.
+  if (g.stride[2] > 1 && g.padding[2] > 8) return true;
+  // Where one stride can take a window from the padding before the input into that after it.
   for (size_t axis = 0; axis < 3; ++axis) {
     if (g.stride[axis] > 1 && g.padding[axis] > 0 && g.in[axis] < g.reach(axis) + g.stride[axis]) return true;
   }
@@ -110,8 +126,12 @@ bool strides_across_input(const ConvGeometry& g) {
 }
 
 Array weight_gradient(const ConvGeometry& g, const Array& x, const Array& dy) {
-  if (strides_across_input(g.transposed ? g.adjoint() : g)) {
-    if (g.transposed) return weight_gradient(g.adjoint(), dy, x);
+  const ConvGeometry plain = g.transposed ? g.adjoint() : g;
+  // In bfloat16, oneDNN reads past an input of one channel and, under a dilation, past a last, partial block of 16.
+  if (g.narrows && (plain.in_channels == 1 || (g.dilation != Triple{1, 1, 1} && plain.group_inputs() % 16 != 0)))
+    return weight_gradient(in_float32(g), widened(x), widened(dy));
+  if (miscounts_padding(plain)) {
+    if (g.transposed) return weight_gradient(plain, dy, x);
     if (!can_pad(g)) return kReference.backward(g, widened(x), {}, widened(dy)).weight;
     return weight_gradient(without_padding(g), padded(g, x, 0), dy);
   }

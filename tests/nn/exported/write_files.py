@@ -108,7 +108,10 @@ def stale(x):
 def products(x):
     with torch.autocast("cpu", enabled=False):
         exact = x @ x
-    return exact, x @ x
+    product = x @ x
+    logits = (x @ x).float()
+    logits[:, 0] = 0
+    return exact, product, logits, torch.arange(512).type_as(product)
 
 
 def write_others():

@@ -1,6 +1,7 @@
 // New tensors, fixed or random.
 
 #include "exported/table.h"
+#include "reals.h"
 
 namespace kiln::nn::exported {
 
@@ -52,7 +53,8 @@ std::vector<Row> creation_rows() {
       {"bernoulli", "self", bernoulli},
       {"bernoulli", "self p", [](X x, X p) { return bernoulli(p.expand_as(x)).type_as(x); }},
       {"uniform", "self from=0 to=1", [](X x, double from, double to) { return empty_like(x).uniform_(from, to); }},
-      {"exponential", "self lambd=1", [](X x, double rate) { return log1p(-rand_like(x)) / -rate; }},
+      {"exponential", "self lambd=1",
+       [](X x, double rate) { return (log1p(-rand_like(x, {widened(x.dtype())})) / -rate).type_as(x); }},
       {"normal normal_functional", "self mean=0 std=1",
        [](X x, double mean, double deviation) { return empty_like(x).normal_(mean, deviation); }},
       {"normal", "mean std=1",

@@ -6,6 +6,7 @@
 
 #include "exported/table.h"
 #include "log.h"
+#include "reals.h"
 #include "shapes.h"
 
 namespace kiln::nn::exported {
@@ -98,7 +99,7 @@ Tensor alpha_dropped(Context context, X x, double p) {
   if (p == 1) return x * 0;
   constexpr double kDepth = 1.7580993408473766;
   const double scale = 1 / std::sqrt(((kDepth * kDepth * p) + 1) * (1 - p));
-  return (where(rand_like(x) < p, -kDepth, x) + (kDepth * p)) * scale;
+  return (where(rand_like(x, {widened(x.dtype())}) < p, -kDepth, x) + (kDepth * p)) * scale;
 }
 
 Tensor attend(Context context, X query, X key, X value, X mask, double p, bool is_causal, MaybeReal scale,

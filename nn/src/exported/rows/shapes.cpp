@@ -1,5 +1,7 @@
 // Views, copies and joining.
 
+#include <kiln/autocast.h>
+
 #include <algorithm>
 
 #include "exported/table.h"
@@ -85,6 +87,12 @@ Tensor filled(X x, const Value& value) {
 /// What is overwritten stays in the graph, with a gradient of zero.
 Tensor overwritten(X x, X values) { return x.requires_grad() ? where(tensor(false), x, values) : values; }
 
+/// What autocast narrowed was float32 at export. Masks and positions that take its type need all of that.
+Tensor as_type_of(X x, X other) {
+  const bool was_narrowed = is_autocast_enabled() && other.dtype() == DType::BFloat16 && x.dtype() != other.dtype();
+  return x.to(was_narrowed ? DType::Float32 : other.dtype());
+}
+
 }  // namespace
 
 std::vector<Row> shape_rows() {
@@ -138,8 +146,8 @@ std::vector<Row> shape_rows() {
       {"contiguous", "self", [](Tensor x) { return x; }, MaybeView},
       {"to", "self dtype= copy==false",
        [](Tensor x, Type dtype) { return !dtype || x.dtype() == dtype ? std::move(x) : x.to(*dtype); }, MaybeView},
-      {"to type_as", "self other copy==false", [](X x, X other) { return x.type_as(other); }, MaybeView},
-      {"to", "self other ~copy", [](X x, X other) { return x.type_as(other).clone(); }},
+      {"to type_as", "self other copy==false", as_type_of, MaybeView},
+      {"to", "self other ~copy", [](X x, X other) { return as_type_of(x, other).clone(); }},
       {"to _to_copy clone lift_fresh_copy", "self dtype= ~copy",
        [](X x, Type dtype) { return dtype && x.dtype() != dtype ? x.to(*dtype) : x.clone(); }},
       {"copy_", "self src", [](X x, X source) { return x.copy_(source); }, InPlace},
