@@ -20,6 +20,7 @@ dependencies:
   - libpng=1.6.59
   - cli11=2.7.2
   - indicators=2.3
+  - dlpack=1.3
   - mpich=5.0.1
   - gtest=1.17.0
   - gmock=1.17.0
@@ -28,6 +29,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - pkg-config=0.29.2
   - clang-tools=22.1.0
   - clang-22=22.1.0  # The built-in headers that clang-tidy needs.
   - ruff=0.16.9

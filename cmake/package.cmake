@@ -1,4 +1,4 @@
-# `cmake --install` and `cpack`: the public headers, the library, and what find_package(kiln) reads.
+# `cmake --install` and `cpack`: the public headers, the library, and what find_package and pkg-config read.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -19,7 +19,7 @@ foreach(layer IN LISTS kiln_layers)
 endforeach()
 install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY examples/quickstart DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
+install(DIRECTORY examples/quickstart examples/embedded DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
 if(KILN_BUNDLE_DEPENDENCIES)
   install(CODE "set(library \"$<TARGET_FILE:kiln>\")
@@ -29,7 +29,9 @@ if(KILN_BUNDLE_DEPENDENCIES)
   install(SCRIPT cmake/bundle.cmake)
   # Leaves room in the file for the path that bundle.cmake sets.
   set_target_properties(kiln PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/runtime")
+  set(pkgconfig_dependency_dirs "\${libdir}:\${libdir}/runtime")
 else()
+  set(pkgconfig_dependency_dirs ${kiln_dependency_dir})
   set_target_properties(kiln PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
@@ -39,6 +41,10 @@ configure_package_config_file(cmake/kiln-config.cmake.in kiln-config.cmake
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
         DESTINATION ${config_dir})
+
+file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/kiln.pc.in kiln.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

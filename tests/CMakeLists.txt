@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
 
 # A program that tests Kiln. Its own code is not worth the optimizer's time.
 function(kiln_test_program name)
@@ -47,6 +48,7 @@ foreach(folder IN ITEMS base cache engine autograd ops nn train)
   endif()
 endforeach()
 
+target_link_libraries(ops_test PRIVATE dlpack::dlpack)
 kiln_test(ops.onednn COMMAND ${CMAKE_COMMAND} -E env ${setting_onednn} $<TARGET_FILE:ops_test>
                              --gtest_filter=*/Operator.*:*Accuracy*:*NormDraws*:NormalizationDraws*:PreluDraws*:ResizeDraws*:MathDraws*:AttentionDraws*)
 
@@ -80,5 +82,6 @@ foreach(cases IN LISTS sets)
 endforeach()
 
 add_subdirectory(distributed)
+add_subdirectory(docs)
 add_subdirectory(package)
 add_subdirectory(release)

@@ -40,8 +40,10 @@ foreach(name IN LISTS compilers)
              COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR}/examples/quickstart -DBUILD=${scratch}/${name}
                      -DPREFIX=${scratch}/moved -DCOMPILER=${compiler_${name}} -DGENERATOR=${CMAKE_GENERATOR}
                      -P ${CMAKE_CURRENT_SOURCE_DIR}/quickstart.cmake)
-    set_tests_properties(package.quickstart.${name} PROPERTIES FIXTURES_REQUIRED package
-                                                               ENVIRONMENT OMP_WAIT_POLICY=passive)
+    add_test(NAME package.pkg_config.${name}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/pkg_config.sh ${scratch}/moved ${compiler_${name}} ${scratch}/pc_${name})
+    set_tests_properties(package.quickstart.${name} package.pkg_config.${name}
+                         PROPERTIES FIXTURES_REQUIRED package ENVIRONMENT OMP_WAIT_POLICY=passive)
   endif()
 endforeach()
 

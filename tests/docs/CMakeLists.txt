@@ -1,0 +1,15 @@
+# The code in docs/recipes.md, as a header.
+set(page ${PROJECT_SOURCE_DIR}/docs/recipes.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page})
+file(READ ${page} text)
+set(recipes "")
+while(text MATCHES "```cpp\n([^`]*)```(.*)")
+  string(APPEND recipes "${CMAKE_MATCH_1}")
+  set(text "${CMAKE_MATCH_2}")
+endwhile()
+file(CONFIGURE OUTPUT recipes.inc CONTENT "@recipes@" @ONLY)
+
+kiln_test_program(recipes_test SOURCES recipes_test.cpp USES GTest::gtest_main)
+target_include_directories(recipes_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(recipes_test PRIVATE KILN_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
+kiln_test(recipes COMMAND recipes_test ONCE)
