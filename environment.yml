@@ -29,6 +29,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - patchelf=0.19.2
   - pkg-config=0.29.2
   - clang-tools=22.1.0
   - clang-22=22.1.0  # The built-in headers that clang-tidy needs.

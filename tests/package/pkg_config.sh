@@ -29,6 +29,13 @@ search=()
 expect "$learned" ./simulation
 
 expect "$learned" python "$examples/embedded/simulation.py" ./libtrainer.so
+# Where Kiln is the first to need libstdc++, a library that comes later must still be able to format a number.
+"$compiler" -shared -fPIC -x c++ - -o liblater.so <<'END'
+#include <iostream>
+extern "C" void say() { std::cout << 42 << ' ' << 1.5 << std::endl; }
+END
+library=$(pkg-config --variable=libdir kiln)/libkiln.so
+expect '^42 1.5$' python -c "from ctypes import CDLL; CDLL('$library'); CDLL('./liblater.so').say()"
 # A host may have loaded these before it opens the trainer.
 loaded=$("$compiler" -print-file-name=libstdc++.so.6):$("$compiler" -print-file-name=libgomp.so.1)
 expect "$learned" env LD_PRELOAD="$loaded" python "$examples/embedded/simulation.py" ./libtrainer.so
