@@ -37,6 +37,7 @@ TEST(BFloat16, EveryLoopRoundsEveryUpperHalfAlike) {
       values.push_back(std::bit_cast<float>((upper << 16U) | lower));
   }
   std::vector<float> expected;
+  expected.reserve(values.size());
   for (const float value : values) expected.push_back(BFloat16(value));
   const Tensor x = tensor(values);
   const Tensor stored = x.to(kNarrow);

@@ -19,7 +19,7 @@ struct Foreign {
 
   std::array<float, 7> values{-1, 0, 1, 2, 3, 4, 5};
   std::array<int64_t, 9> shape{2, 3, 1, 1, 1, 1, 1, 1, 1};
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled above.
   int deletions = 0;
 };
 

@@ -41,7 +41,7 @@ TEST(ExportedPrograms, AutocastComesFromTheFlagOrTheEnvironmentAndSaysSoOnce) {
   for (const char* way : {"--bf16", "KILN_AUTOCAST=1"}) {
     std::vector<std::string> words{"/usr/bin/env",
                                    "KILN_FORCE_BF16=1",
-                                   KILN_BIN_DIR "/kiln_bench",
+                                   std::string(KILN_BIN_DIR) + "/kiln_bench",
                                    "--program",
                                    kFiles + "loss.pt2",
                                    "--steps",

@@ -51,7 +51,7 @@ template <ManagedDlpack Managed = DLManagedTensorVersioned>
 Managed* to_dlpack(const Tensor& tensor) {
   struct Loan {
     detail::LentMemory memory;
-    Managed managed{};
+    Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): filled below.
   };
   std::unique_ptr<Loan> loan(new Loan{detail::lend("to_dlpack", tensor)});
   auto& [memory, managed] = *loan;

@@ -62,7 +62,7 @@ struct Smoothing {
 
   float loss(ConstReals logits, float largest, float log_sum) const {
     double sum = 0;
-    for (size_t c = 0; c < shares.size(); ++c) sum += shares[c] * (log_sum - (logits[c] - largest));
+    for (int64_t c = 0; c < std::ssize(shares); ++c) sum += shares[c] * (log_sum - (logits[c] - largest));
     return static_cast<float>(sum);
   }
 };
