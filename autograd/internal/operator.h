@@ -190,8 +190,7 @@ class Operator {
   virtual std::optional<Array> view_of(const Array& /*whole*/) const { return std::nullopt; }
 
   /// Whether the kernels read this bfloat16 input as it is. If not, the door widens it, and if it is the first, rounds
-  /// the
-  /// result. One with `factors` is asked only when it narrows.
+  /// the result. One with `factors` is asked only when it narrows.
   virtual bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const { return false; }
   /// For one with `factors`: whether float32 ones of these sizes are worth rounding.
   virtual bool gains_from_bfloat16(std::span<const Tensor> /*inputs*/) const { return false; }
