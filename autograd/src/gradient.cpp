@@ -96,7 +96,7 @@ void run_hooks(const Node& node, Gradient& gradient) {
             "a hook must return a gradient like the one it got, {} of shape {}, but returned {} of shape {}",
             node.dtype, node.shape, next.dtype(), next.shape());
     // A hook cannot know what autocast chose.
-    current = next.dtype() == node.dtype ? std::move(next) : next.to(node.dtype);
+    current = next.to(node.dtype);
   }
   gradient = gradient_of(current);
 }

@@ -13,7 +13,7 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
   safetensors::write(arrays, path, metadata);
 }
 
-StateDict load(const std::string& path, const LoadOptions& options) {
+StateDict load(const std::string& path, const TensorFileOptions& options) {
   const bool keeps = options.keep_bfloat16;
   StateDict tensors;
   for (auto& [name, array] :
@@ -22,7 +22,7 @@ StateDict load(const std::string& path, const LoadOptions& options) {
   return tensors;
 }
 
-StateDict load(const std::string& path) { return load(path, LoadOptions()); }
+StateDict load(const std::string& path) { return load(path, TensorFileOptions()); }
 
 Metadata load_metadata(const std::string& path) {
   return torch::is_archive(path) ? torch::read_metadata(path) : safetensors::read_metadata(path);

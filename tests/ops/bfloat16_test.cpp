@@ -128,7 +128,7 @@ TEST(BFloat16, AFileWidensItUnlessAskedToKeepIt) {
   const Tensor x = randn({3, 5}, {kNarrow});
   save({{"x", x.t()}, {"y", ones({1})}}, path);
   const StateDict widened = std::async(load, path).get();
-  const StateDict kept = load(path, LoadOptions{.keep_bfloat16 = true});
+  const StateDict kept = load(path, TensorFileOptions{.keep_bfloat16 = true});
   EXPECT_EQ(widened.at("x").dtype(), DType::Float32);
   EXPECT_EQ(kept.at("x").dtype(), kNarrow);
   EXPECT_EQ(kept.at("y").dtype(), DType::Float32);

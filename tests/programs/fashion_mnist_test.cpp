@@ -71,7 +71,7 @@ TEST_F(FashionMnist, LearnsAndResumesExactlyInBFloat16) {
   EXPECT_THAT(whole.out, ContainsRegex("\ntest accuracy (0\\.9[0-9]{3}|1\\.0000)\n$"));
   EXPECT_TRUE(folder.read("killed/checkpoint.safetensors") == folder.read("whole/checkpoint.safetensors"));
   for (const auto& [name, tensor] :
-       load(folder.path("whole/checkpoint.safetensors"), LoadOptions{.keep_bfloat16 = true})) {
+       load(folder.path("whole/checkpoint.safetensors"), TensorFileOptions{.keep_bfloat16 = true})) {
     EXPECT_NE(tensor.dtype(), DType::BFloat16) << name;
   }
 }

@@ -23,13 +23,13 @@ void save(const StateDict& tensors, const std::string& path, const Metadata& met
 /// It also reads the tensors in a file from `torch.save`, whose nested names it joins with dots. It runs no code.
 StateDict load(const std::string& path);
 
-/// For `load(path, LoadOptions{.keep_bfloat16 = true})`.
-struct LoadOptions {
+/// For `load(path, TensorFileOptions{.keep_bfloat16 = true})`.
+struct TensorFileOptions {
   /// BF16 stays bfloat16, in half the memory.
   bool keep_bfloat16 = false;
 
   // Only an unqualified call finds this. So `load` still names one function, which can be passed to std::async.
-  friend StateDict load(const std::string& path, const LoadOptions& options);
+  friend StateDict load(const std::string& path, const TensorFileOptions& options);
 };
 /// Reads and checks only the header, whatever the types of the tensors. Of an index, it gives the "metadata",
 /// and of a file from `torch.save` the numbers and strings.

@@ -44,9 +44,8 @@ class Program {
   int64_t cost() const { return cost_; }
 
   /// Computes in `dtype`, or for bfloat16 in float32, on all threads. It converts the inputs and the result as needed.
-  /// The
-  /// inputs broadcast to `out`, which may be one of them but must not overlap any otherwise. Deferred ones join the
-  /// pass.
+  /// The inputs broadcast to `out`, which may be one of them but must not overlap any otherwise. Deferred ones join
+  /// the pass.
   void run(DType dtype, const Array& out, std::span<const Argument> inputs) const;
   /// In the type of `out`.
   void run(const Array& out, std::initializer_list<Argument> inputs) const { run(out.dtype, out, inputs); }
