@@ -26,14 +26,21 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-# Each layer sees only the ones before it.
+# From the lowest layer up. Each uses only the layers below it.
 kiln_layer(base USES spdlog::spdlog libzip::zip)
+target_include_directories(kiln_base SYSTEM PRIVATE ${KILN_PROTOBUF_INCLUDE_DIR})
 kiln_layer(cache ON base USES DNNL::dnnl)
 kiln_layer(engine ON cache USES OpenMP::OpenMP_CXX hwy::hwy nlohmann_json::nlohmann_json)
 kiln_layer(autograd ON engine)
 kiln_layer(ops ON autograd USES Eigen3::Eigen hwy::hwy_contrib)
 kiln_layer(nn ON ops)
 kiln_layer(train ON nn USES TBB::tbb Crc32c::crc32c ZLIB::ZLIB PNG::PNG JPEG::JPEG indicators::indicators)
+# Parsing these would take a third of a first build. The two lowest layers are small, and have other flags.
+target_precompile_headers(kiln_engine PRIVATE <algorithm> <atomic> <cmath> <deque> <functional> <list> <map> <memory>
+                          <mutex> <numeric> <ranges> <set> <unordered_map> <variant> <vector> <fmt/format.h>)
+foreach(layer IN ITEMS autograd ops nn train)
+  target_precompile_headers(kiln_${layer} REUSE_FROM kiln_engine)
+endforeach()
 set(kiln_layers base cache engine autograd ops nn train)
 kiln_library(${kiln_layers})
 if(KILN_MPI)

@@ -14,6 +14,7 @@ dependencies:
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
   - libcrc32c=1.1.2
+  - libprotobuf=7.35.1  # Only its headers.
   - zlib=1.3.2
   - libzip=1.12.1
   - libjpeg-turbo=3.2.0

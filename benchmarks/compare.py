@@ -137,7 +137,8 @@ def main() -> None:
         print("|", " | ".join(cells), "|", flush=True)
 
     peak_gflops = float(subprocess.run([PROGRAMS / "fma_peak"], check=True, stdout=subprocess.PIPE).stdout)
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads. FMA peak: {peak_gflops:.0f} GFLOP/s.\n")
+    cpu = f"{torch.cpu.get_capabilities()['cpu_name']} with {torch.backends.cpu.get_cpu_capability()}"
+    print(f"{cpu}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}. FMA peak: {peak_gflops:.0f} GFLOP/s.\n")
     show(columns)
     show(["---" if column in ("Workload", "Mode", "Spread") else "--:" for column in columns])
     for name in args.workloads or ([*LARGE, "resnet18_infer", "dense_gelu_infer"] if args.bf16 else names):

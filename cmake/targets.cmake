@@ -32,11 +32,6 @@ function(kiln_layer name)
   # A project that embeds Kiln and names no build type would get unoptimized kernels.
   target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:>:-O3>)
   kiln_compile_options(kiln_${name})
-  if(KILN_SANITIZE)
-    # Such a build starts from nothing, and spends much of its time on these.
-    target_precompile_headers(kiln_${name} PRIVATE <algorithm> <cmath> <deque> <functional> <list> <map> <memory>
-                              <mutex> <ranges> <unordered_map> <vector> <fmt/format.h> <fmt/ranges.h>)
-  endif()
 endfunction()
 
 # The library that users link: every layer's code, and only their public headers.

@@ -7,7 +7,7 @@ source "$root/scripts/common.sh"
 build=$root/build
 lock build
 ensure_home
-export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+configure_ccache
 
 # Packages keep their old file times, so Ninja cannot see that the environment has changed.
 stamp=$(echo "$root" && cat "$CONDA_PREFIX/kiln-stamp" "${BASH_SOURCE[0]}")

@@ -22,6 +22,11 @@ ensure_home() {
   mkdir -p "$HOME"
 }
 
+# Checkouts share ccache's results, precompiled headers included. In depend mode a miss costs no extra preprocessing.
+configure_ccache() {
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 CCACHE_SLOPPINESS=pch_defines,time_macros
+}
+
 # download URL FILE CHECKSUM_PROGRAM CHECKSUM: the file appears only if it is whole and right.
 download() {
   local url=$1 file=$2 program=$3 expected=$4 actual

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
+COMMANDS = BUILD / "lint" / "compile_commands.json"
 SUFFIXES = (".h", ".cpp", ".py")
 GENERATED = (".*", "build*", "data", "runs")
 BATCH = 8
@@ -49,7 +51,7 @@ def clang_tidy() -> Command:
 def tidy(file: Path) -> list[str]:
     # A file that is not compiled borrows a neighbour's flags, which may not show it Kiln's headers.
     includes = [f"--extra-arg=-I{folder}" for folder in ROOT.glob("[!.]*/include")]
-    return run([*clang_tidy(), "-p", BUILD, *includes, file])
+    return run([*clang_tidy(), "-p", COMMANDS.parent, *includes, file])
 
 
 def tidy_together(files: list[Path], flags: tuple[str, ...]) -> list[str]:
@@ -67,13 +69,21 @@ def tidy_together(files: list[Path], flags: tuple[str, ...]) -> list[str]:
     return [complaint for file in files for complaint in tidy(file)]
 
 
+def write_compile_commands() -> None:
+    """Clang cannot read GCC's precompiled headers. Without them it also notices a missing include."""
+    commands = (BUILD / "compile_commands.json").read_text()
+    COMMANDS.parent.mkdir(exist_ok=True)
+    COMMANDS.write_text(re.sub(r' -include (\\"[^"]*|\S*)cmake_pch\.hxx(\\")?', "", commands))
+
+
 def compile_flags() -> dict[Path, tuple[str, ...]]:
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    entries = json.loads(COMMANDS.read_text())
     # A command is `COMPILER FLAGS -o OBJECT -c SOURCE`. The compiler's path leads clang to the standard library.
     return {Path(entry["file"]): tuple(shlex.split(entry["command"])[:-4]) for entry in entries}
 
 
 def tidy_checks(files: list[Path]) -> Iterator[Check]:
+    write_compile_commands()
     flags = compile_flags()
     namesakes = Counter((file.name, flags.get(file)) for file in files)
     groups: dict[tuple[str, tuple[str, ...]], list[Path]] = {}

@@ -7,14 +7,15 @@ source "$root/scripts/common.sh"
 [[ -x ${CONDA_PREFIX:-}/bin/cmake ]] || die "start this as: ./run exec scripts/sanitize.sh"
 (($# > 0)) || set -- address thread
 ensure_home
-export OMP_WAIT_POLICY=passive CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 GTEST_BRIEF=1
+configure_ccache
+export OMP_WAIT_POLICY=passive GTEST_BRIEF=1
 
 # build FOLDER SANITIZERS TARGETS...
 build() {
   env -u CXXFLAGS -u LDFLAGS cmake --log-level=WARNING -S "$root" -B "$root/$1" -G Ninja -DKILN_SANITIZE="$2" \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE='-Og -g1' -DCMAKE_PREFIX_PATH="$CONDA_PREFIX" \
     -DCMAKE_BUILD_RPATH="$CONDA_PREFIX/lib" -DCMAKE_CXX_COMPILER_LAUNCHER="$CONDA_PREFIX/bin/ccache"
-  CCACHE_SLOPPINESS=pch_defines,time_macros ninja -C "$root/$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:3}"
+  ninja -C "$root/$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" "${@:3}"
 }
 
 # The ordinary test programs run on an instrumented library, which saves compiling them a second time.

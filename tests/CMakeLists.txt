@@ -83,5 +83,6 @@ endforeach()
 
 add_subdirectory(distributed)
 add_subdirectory(docs)
+add_subdirectory(onnx)
 add_subdirectory(package)
 add_subdirectory(release)

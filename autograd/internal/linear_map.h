@@ -49,6 +49,13 @@ struct Linear : Operator {
     return std::nullopt;
   }
 
+  onnx::Value to_onnx(onnx::Call& call) const override {
+    if constexpr (requires { map.to_onnx(call); }) {
+      if (!is_transposed) return map.to_onnx(call);
+    }
+    return {};
+  }
+
   Map map;
   Shape shape;  ///< Of the map's input.
   bool is_transposed = false;

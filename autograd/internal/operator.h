@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 /// What an operator is, and the one door that every call of one goes through.
@@ -189,6 +190,9 @@ class Operator {
   /// For a view: the same view of any array in its input's shape, unless the strides rule that out.
   virtual std::optional<Array> view_of(const Array& /*whole*/) const { return std::nullopt; }
 
+  /// The same call in ONNX, after `forward` has run. By default there is none.
+  virtual onnx::Value to_onnx(onnx::Call& /*call*/) const { return {}; }
+
   /// Whether the kernels read this bfloat16 input as it is. If not, the door widens it, and if it is the first, rounds
   /// the result. One with `factors` is asked only when it narrows.
   virtual bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const { return false; }
@@ -207,7 +211,7 @@ class TypedOperator : public Operator {
   bool takes_bfloat16(size_t /*index*/, const Array& /*input*/) const final { return true; }
 };
 
-/// Runs operators, with the graph, the profiler and the checks around them.
+/// Runs operators, with the graph, the profiler, the checks and tracing around them.
 class Door {
  public:
   /// How the graph gets an operator of its own.

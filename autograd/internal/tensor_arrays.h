@@ -22,6 +22,7 @@ const Array& array_of(std::string_view op, const Tensor& tensor);
 const Array& optional_array(const Tensor& tensor);
 /// The type that a result has when the user asks for `dtype`.
 DType effective_dtype(DType dtype);
+inline bool is_bfloat16(const Tensor& tensor) { return tensor.defined() && tensor.dtype() == DType::BFloat16; }
 
 /// Gives up the handle. If it was the last one, the array may be disposable, and fusion may extend its pending pass.
 Array take(std::string_view op, Tensor&& tensor);

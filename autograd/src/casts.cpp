@@ -33,8 +33,6 @@ struct Rounding final : Operator {
   void vjp(Backward& pass) const override { pass.set(0, pass.tracked_grad()); }
 };
 
-bool is_narrow(const Tensor& tensor) { return tensor.defined() && tensor.dtype() == DType::BFloat16; }
-
 bool has_narrow_kernels() { return bfloat16_unit() != BFloat16Unit::None && onednn_enabled(); }
 
 bool is_factor(const Operator& op, size_t input) { return op.factors != 0 && ((op.factors >> input) & 1U) != 0; }
@@ -61,8 +59,8 @@ bool is_narrow_product(const Operator& op, std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!is_factor(op, i) || !inputs[i].defined()) continue;
     if (!is_real(inputs[i].dtype())) return false;
-    any = any || is_narrow(inputs[i]);
-    all = all && is_narrow(inputs[i]);
+    any = any || is_bfloat16(inputs[i]);
+    all = all && is_bfloat16(inputs[i]);
   }
   if (!is_autocast_enabled()) return all;
   announce();
@@ -74,7 +72,7 @@ bool is_narrow_product(const Operator& op, std::span<const Tensor> inputs) {
 
 Casts cast_inputs(const Operator& op, std::span<Tensor> inputs) {
   if (op.kind == Operator::Kind::View || op.kind == Operator::Kind::User) return {};
-  if (std::ranges::none_of(inputs, is_narrow) && (op.factors == 0 || !is_autocast_enabled())) return {};
+  if (std::ranges::none_of(inputs, is_bfloat16) && (op.factors == 0 || !is_autocast_enabled())) return {};
 
   const bool is_product = op.factors != 0 && is_narrow_product(op, inputs);
   const auto is_empty = [](const Tensor& input) { return input.defined() && input.numel() == 0; };
@@ -84,8 +82,8 @@ Casts cast_inputs(const Operator& op, std::span<Tensor> inputs) {
   const Tensor* first = &*std::ranges::find_if(inputs, &Tensor::defined);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& input = inputs[i];
-    if (rounds_factors && is_factor(op, i) && input.defined() && !is_narrow(input)) input = call(Rounding(), input);
-    if (!is_narrow(input)) continue;
+    if (rounds_factors && is_factor(op, i) && input.defined() && !is_bfloat16(input)) input = call(Rounding(), input);
+    if (!is_bfloat16(input)) continue;
     if ((op.factors == 0 || casts.narrows) && op.takes_bfloat16(i, optional_array(input))) continue;
     input = input.to(DType::Float32);
     casts.rounds = casts.rounds || &input == first;

@@ -23,6 +23,8 @@ struct Copy final : TypedOperator {
 
   void vjp(Backward& pass) const override { pass.set(0, pass.tracked_grad()); }
 
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.input(0); }
+
   std::optional<DType> dtype;
   bool is_contiguous;
 };
@@ -40,6 +42,10 @@ struct Overwrite final : TypedOperator {
   void vjp(Backward& pass) const override {
     if (pass.needs(0)) pass.set(0, filled({}, 0, pass.grad().dtype).expand(pass.grad().shape));
     pass.set(1, pass.tracked_grad());
+  }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    return c.expand(c.input(1).defined() ? c.input(1) : c.number(number, c.input(0).dtype), c.shape(0));
   }
 
   Scalar number;

@@ -11,6 +11,7 @@
 #include "linear_map.h"
 #include "modes.h"
 #include "nan_check.h"
+#include "onnx/trace.h"
 #include "profile.h"
 #include "reference_run.h"
 #include "tensor_impl.h"
@@ -37,6 +38,8 @@ struct Fit {
   }
   static bool takes_bfloat16(const Array& /*gradient*/) { return true; }
   static Array transposed(const Array& dy, const Shape& input) { return dy.expand(input); }
+  /// Only `alias` is traced.
+  static onnx::Value to_onnx(onnx::Call& c) { return c.input(0); }
 
   Shape shape;
   DType dtype;
@@ -99,6 +102,8 @@ NodePtr Door::record(std::unique_ptr<Operator> op, Forward& call, const Array& r
 
 Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_place, Tensors* later) {
   Modes& mode = modes();
+  if (mode.trace != nullptr) [[unlikely]]
+    return mode.trace->run(op, copy, inputs, in_place, later);
   const Casts casts = cast_inputs(op, inputs);
   Tensor self = in_place ? inputs[0] : Tensor();
   if (in_place) writable(op.name, self);
@@ -146,6 +151,7 @@ Tensor Door::run(Operator& op, Copy copy, std::span<Tensor> inputs, bool in_plac
 }
 
 std::vector<Gradient> run_backward(Node& node, std::span<Gradient> of_results, Backward::Schedule& schedule) {
+  onnx::refuse("a backward pass", "has no ONNX form");
   if (node.recomputation) node.recomputation->restore();
   const Operator& op = *node.op;
   const bool only_first = std::ranges::none_of(of_results.subspan(1), &Array::defined, &Gradient::array);

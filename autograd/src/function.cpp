@@ -34,6 +34,19 @@ class UserFunction final : public Operator {
     name = state_->name.c_str();
   }
 
+  /// A trace sees the operators that the forward half calls.
+  static Tensors traced(const std::string& op, size_t inputs, ForwardHalf forward) {
+    ForwardContext context;
+    context.needs_.resize(inputs);
+    try {
+      Tensors results = forward(context);
+      for (Tensor& result : results) result = result.clone();
+      return results;
+    } catch (const onnx::Refusal& refusal) {
+      fail("{} (in the function {})", refusal.what(), op);
+    }
+  }
+
   Array forward(Forward& call) override {
     const Tensors& inputs = *inputs_;
     ForwardContext context;
@@ -152,6 +165,7 @@ class UserFunction final : public Operator {
 Tensors apply_many(std::string name, const Tensors& inputs, FunctionRef<Tensors(ForwardContext&)> forward,
                    BackwardOfMany backward) {
   require(backward != nullptr, "{}: the backward function is empty", name);
+  if (onnx::is_tracing()) return UserFunction::traced(name, inputs.size(), forward);
   return call_for_all(UserFunction(std::move(name), inputs, forward, std::move(backward)), inputs);
 }
 

@@ -130,6 +130,7 @@ void rewrite_history(TensorImpl& tensor, NodePtr node) {
 }  // namespace autograd
 
 const Array& writable(std::string_view op, const Tensor& self) {
+  onnx::refuse(op, "has no ONNX form");  // A write through the door is traced before it gets here.
   const auto& impl = TensorImpl::of(op, self);
   require(!impl->array.has_repeats(),
           "{}: the tensor of shape {} is expanded, so its elements share memory; write to a clone()", op,

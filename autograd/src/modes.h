@@ -12,6 +12,10 @@ namespace kiln {
 
 class Float64Scope;
 
+namespace onnx {
+class Trace;
+}
+
 namespace autograd {
 
 struct Node;
@@ -24,6 +28,7 @@ struct Modes {
   std::optional<bool> autocast;  ///< Empty outside any guard.
   uint64_t narrow_results = 0;   ///< How many operators have given bfloat16.
   Float64Scope* float64 = nullptr;
+  onnx::Trace* trace = nullptr;
   std::vector<std::shared_ptr<Node>>* recorded = nullptr;  ///< Collects the new nodes, for a checkpoint.
   uint64_t untracked_reads = 0;  ///< How often the user has read the values of a tensor that is in the graph.
 };

@@ -17,6 +17,7 @@ struct Reshape {
   }
   Array apply(const Array& x) const { return x.reshape(shape); }
   static Array transposed(const Array& dy, const Shape& input) { return dy.reshape(input); }
+  onnx::Value to_onnx(onnx::Call& c) const { return c.reshape(c.input(0), shape); }
 
   Shape shape;
 };
@@ -29,6 +30,7 @@ struct Permute {
     for (int64_t i = 0; i < axes.size(); ++i) inverse[axes[i]] = i;
     return dy.permute(inverse);
   }
+  onnx::Value to_onnx(onnx::Call& c) const { return c.transpose(c.input(0), axes); }
 
   Shape axes;
 };
@@ -37,6 +39,7 @@ struct Expand {
   Array view_of(const Array& whole) const { return whole.expand(shape); }
   Array apply(const Array& x) const { return view_of(x); }
   static Array transposed(const Array& dy, const Shape& input) { return sum_to(dy, input); }
+  onnx::Value to_onnx(onnx::Call& c) const { return c.expand(c.input(0), shape); }
 
   Shape shape;
 };
@@ -48,11 +51,18 @@ struct Slice {
   Array apply(const Array& x) const { return view_of(x); }
   void add_transposed(const Array& dy, const Array& total) const { add_into(view_of(total), dy); }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    return drops_axis ? c.gather(c.input(0), axis, c.number(start)) : c.slice(c.input(0), axis, start, end, step);
+  }
+
   int64_t axis;
   int64_t first;
   int64_t length = 1;
   int64_t step = 1;
   bool drops_axis = false;
+  // As they were given, since they hold for any size of the axis.
+  int64_t start = 0;
+  int64_t end = 0;
 };
 
 /// The diagonal of two axes, which becomes the last one.
@@ -70,6 +80,20 @@ struct Diagonal {
   Array apply(const Array& x) const { return view_of(x); }
   void add_transposed(const Array& dy, const Array& total) const { add_into(view_of(total), dy); }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    const Shape& whole = c.shape(0);
+    Shape order;
+    for (int64_t axis = 0; axis < whole.size(); ++axis) {
+      if (axis != rows && axis != columns) order.push_back(axis);
+    }
+    Shape flat = c.result_shape();
+    const int64_t length = std::exchange(flat.back(), whole[rows] * whole[columns]);
+    const int64_t first = offset > 0 ? offset : -offset * whole[columns];
+    const int64_t step = whole[columns] + 1;
+    return c.slice(c.reshape(c.transpose(c.input(0), join(order, {rows, columns})), flat), -1, first,
+                   first + (length * step), step);
+  }
+
   int64_t offset;
   int64_t rows;
   int64_t columns;
@@ -84,6 +108,14 @@ struct Windows {
     return view;
   }
   void add_transposed(const Array& dy, const Array& total) const { add_into(apply(total), dy); }
+
+  onnx::Value to_onnx(onnx::Call& c) const {
+    const int64_t count = c.result_shape()[axis];
+    const onnx::Value starts = c.reshape(c.node("Mul", {c.range(count), c.number(step)}), {count, 1});
+    Shape order;
+    for (int64_t i = 0; i < c.shape(0).size(); ++i) order.push_back(i > axis ? i + 1 : i);
+    return c.transpose(c.gather(c.input(0), axis, c.node("Add", {starts, c.range(size)})), join(order, {axis + 1}));
+  }
 
   int64_t axis;
   int64_t size;
@@ -215,7 +247,7 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t end, int64_t step) cons
   const auto place = [size](int64_t index) { return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size); };
   const int64_t first = place(start);
   const int64_t length = place(end) > first ? ((place(end) - first - 1) / step) + 1 : 0;
-  return make_view("slice", *this, Slice{axis, first, length, step});
+  return make_view("slice", *this, Slice{axis, first, length, step, false, start, end});
 }
 
 Tensor Tensor::narrow(int64_t dim, int64_t start, int64_t length) const {
@@ -233,7 +265,8 @@ Tensor Tensor::select(int64_t dim, int64_t index) const {
   const int64_t size = array.shape[axis];
   require(index >= -size && index < size, "select: index {} is outside dimension {} of shape {}", index, dim,
           array.shape);
-  return make_view("select", *this, Slice{.axis = axis, .first = index < 0 ? index + size : index, .drops_axis = true});
+  return make_view("select", *this,
+                   Slice{.axis = axis, .first = index < 0 ? index + size : index, .drops_axis = true, .start = index});
 }
 
 Tensor Tensor::diagonal(int64_t offset, int64_t dim1, int64_t dim2) const {

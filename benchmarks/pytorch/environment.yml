@@ -8,6 +8,7 @@ dependencies:
   - pytorch-cpu=2.14.1
   - numpy=2.5.4
   - safetensors=0.7.0
+  - matplotlib-base=3.11.2
   - pip
   - pip:  # conda-forge has no recent build of these that goes with this PyTorch.
       - onnx==1.24.0

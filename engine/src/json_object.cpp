@@ -3,6 +3,7 @@
 #include <set>
 
 #include "require.h"
+#include "utf8.h"
 
 namespace kiln {
 namespace {
@@ -58,6 +59,15 @@ json parse_json_object(std::string_view text, const JsonRules& rules) {
   json document = json::parse(text);
   require(document.is_object(), "{} is not a JSON object", rules.subject);
   return document;
+}
+
+bool is_utf8(std::string_view text) {
+  try {
+    nlohmann::json(text).dump();
+    return true;
+  } catch (const nlohmann::json::type_error&) {
+    return false;
+  }
 }
 
 }  // namespace kiln

@@ -153,3 +153,11 @@ std::optional<Shape> view_strides(const Shape& shape, const Shape& strides, cons
 }
 
 }  // namespace kiln
+
+fmt::appender fmt::formatter<kiln::Shape>::format(const kiln::Shape& shape, format_context& context) {
+  return fmt::format_to(context.out(), "{}", kiln::to_string(shape));
+}
+
+fmt::appender fmt::formatter<kiln::DType>::format(kiln::DType dtype, format_context& context) {
+  return fmt::format_to(context.out(), "{}", kiln::to_string(dtype));
+}

@@ -9,9 +9,6 @@
 
 namespace kiln {
 
-// How fmt prints it in messages.
-inline std::string_view format_as(DType dtype) { return to_string(dtype); }
-
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
@@ -36,11 +33,16 @@ std::optional<Shape> view_strides(const Shape& shape, const Shape& strides, cons
 
 }  // namespace kiln
 
+// These take no options and are not inline. fmt's own formatter of text would take a second to compile in each file.
 template <>
-struct fmt::formatter<kiln::Shape> : formatter<string_view> {
-  auto format(const kiln::Shape& shape, format_context& context) const {
-    return formatter<string_view>::format(kiln::to_string(shape), context);
-  }
+struct fmt::formatter<kiln::Shape> {
+  static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  static appender format(const kiln::Shape& shape, format_context& context);
+};
+template <>
+struct fmt::formatter<kiln::DType> {
+  static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  static appender format(kiln::DType dtype, format_context& context);
 };
 template <>
 struct fmt::formatter<kiln::IntOrList> : formatter<kiln::Shape> {};

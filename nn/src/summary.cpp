@@ -5,6 +5,7 @@
 #include <array>
 #include <unordered_map>
 
+#include "eval_scope.h"
 #include "inspection.h"
 #include "shapes.h"
 
@@ -12,21 +13,6 @@ namespace kiln::nn {
 namespace {
 
 using Outputs = std::unordered_map<const Module*, Shape>;
-
-/// Puts a model in eval mode, and gives each of its modules its own mode back.
-class EvalScope : Scoped {
- public:
-  explicit EvalScope(Module& model) {
-    for (Module* module : model.modules()) modes_.emplace_back(module, module->is_training());
-    model.eval();
-  }
-  ~EvalScope() {
-    for (const auto& [module, mode] : modes_) module->train(mode);
-  }
-
- private:
-  std::vector<std::pair<Module*, bool>> modes_;
-};
 
 int64_t count(const std::vector<Tensor>& tensors, bool only_trainable = false) {
   int64_t total = 0;

@@ -10,6 +10,7 @@
 #include "dispatch.h"
 #include "math/promotion.h"
 #include "numbers.h"
+#include "onnx_trace.h"
 #include "random_bits.h"
 #include "tensor_arrays.h"
 
@@ -18,9 +19,18 @@ namespace {
 
 constexpr double kMostElements = 0x1p56;
 
-Tensor leaf(Array array, const TensorOptions& options) {
-  const Tensor tensor = wrap(std::move(array));
+Tensor leaf(const char* op, Array array, const TensorOptions& options, std::optional<onnx::Form> form = {}) {
+  const Tensor tensor = onnx::noted(op, {}, wrap(std::move(array)), form);
   return options.requires_grad ? tensor.requires_grad_() : tensor;
+}
+
+/// ONNX has nothing uninitialized, so there an empty tensor holds zeros.
+Tensor uniform_leaf(const char* op, const Array& array, std::optional<Scalar> value, const TensorOptions& options) {
+  if (value) {
+    require_fits(op, *value, array.dtype);
+    fill(array, *value);
+  }
+  return leaf(op, array, options, [&](onnx::Call& c) { return c.filled(array.shape, value.value_or(0), array.dtype); });
 }
 
 Array allocate(const char* op, const Shape& shape, const TensorOptions& options, DType usual = DType::Float32) {
@@ -52,15 +62,12 @@ void require_integer_fits(const char* op, int64_t number, DType dtype) {
   require_fits(op, number, dtype);
 }
 
-Array constant(const char* op, Array array, Scalar value) {
-  require_fits(op, value, array.dtype);
-  fill(array, value);
-  return array;
-}
+void refuse_in_trace(const char* op) { onnx::refuse(op, "draws random numbers, which no other runtime would repeat"); }
 
 /// `draw` is fill_uniform or fill_normal.
 Array drawn(const char* op, Array array, decltype(fill_uniform)* draw, double a = 0, double b = 1) {
   require(is_floating_point(array.dtype), "{}: the type must be floating-point, but is {}", op, array.dtype);
+  refuse_in_trace(op);
   draw(array, a, b);
   return array;
 }
@@ -75,12 +82,13 @@ Tensor redrawn(const char* op, Tensor self, decltype(fill_uniform)* draw, double
 
 /// A vector of value(0), value(1), ..., converted to the type that `options` ask for.
 template <class Function>
-Tensor sequence(const char* op, int64_t count, const TensorOptions& options, const Function& value) {
+Tensor sequence(const char* op, int64_t count, const TensorOptions& options, const Function& value,
+                std::optional<onnx::Form> form = {}) {
   using T = decltype(value(count));
   const Array values = allocate(op, {count}, {}, dtype_of<T>());
   T* out = values.write<T>();
   for (int64_t i = 0; i < count; ++i) out[i] = value(i);
-  return leaf(to_dtype(values, options.dtype.value_or(dtype_of(Scalar(T())))), options);
+  return leaf(op, to_dtype(values, options.dtype.value_or(dtype_of(Scalar(T())))), options, form);
 }
 
 TensorOptions typed_as(const char* op, const Tensor& input, const TensorOptions& options) {
@@ -90,46 +98,46 @@ TensorOptions typed_as(const char* op, const Tensor& input, const TensorOptions&
 }  // namespace
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
-  return leaf(allocate("empty", shape, options), options);
+  return uniform_leaf("empty", allocate("empty", shape, options), {}, options);
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
-  return leaf(constant("zeros", allocate("zeros", shape, options), 0), options);
+  return uniform_leaf("zeros", allocate("zeros", shape, options), 0, options);
 }
 
 Tensor ones(const Shape& shape, const TensorOptions& options) {
-  return leaf(constant("ones", allocate("ones", shape, options), 1), options);
+  return uniform_leaf("ones", allocate("ones", shape, options), 1, options);
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
-  return leaf(constant("full", allocate("full", shape, options, dtype_of(value)), value), options);
+  return uniform_leaf("full", allocate("full", shape, options, dtype_of(value)), value, options);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
-  return leaf(drawn("rand", allocate("rand", shape, options), fill_uniform), options);
+  return leaf("rand", drawn("rand", allocate("rand", shape, options), fill_uniform), options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options) {
-  return leaf(drawn("randn", allocate("randn", shape, options), fill_normal), options);
+  return leaf("randn", drawn("randn", allocate("randn", shape, options), fill_normal), options);
 }
 
 Tensor empty_like(const Tensor& input, const TensorOptions& options) {
-  return leaf(allocate_like("empty_like", input, options), options);
+  return uniform_leaf("empty_like", allocate_like("empty_like", input, options), {}, options);
 }
 
 Tensor zeros_like(const Tensor& input, const TensorOptions& options) { return full_like(input, 0, options); }
 Tensor ones_like(const Tensor& input, const TensorOptions& options) { return full_like(input, 1, options); }
 
 Tensor full_like(const Tensor& input, Scalar value, const TensorOptions& options) {
-  return leaf(constant("full_like", allocate_like("full_like", input, options), value), options);
+  return uniform_leaf("full_like", allocate_like("full_like", input, options), value, options);
 }
 
 Tensor rand_like(const Tensor& input, const TensorOptions& options) {
-  return leaf(drawn("rand_like", allocate_like("rand_like", input, options), fill_uniform), options);
+  return leaf("rand_like", drawn("rand_like", allocate_like("rand_like", input, options), fill_uniform), options);
 }
 
 Tensor randn_like(const Tensor& input, const TensorOptions& options) {
-  return leaf(drawn("randn_like", allocate_like("randn_like", input, options), fill_normal), options);
+  return leaf("randn_like", drawn("randn_like", allocate_like("randn_like", input, options), fill_normal), options);
 }
 
 Tensor new_empty(const Tensor& input, const Shape& shape, const TensorOptions& options) {
@@ -152,8 +160,9 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOption
   require(low < high, "randint: low must be less than high, but they are {} and {}", low, high);
   const Array array = allocate("randint", shape, options, DType::Int64);
   for (const int64_t bound : {low, high - 1}) require_integer_fits("randint", bound, array.dtype);
+  refuse_in_trace("randint");
   fill_integers(array, low, high);
-  return leaf(array, options);
+  return leaf("randint", array, options);
 }
 
 Tensor randint(int64_t high, const Shape& shape, const TensorOptions& options) {
@@ -169,9 +178,10 @@ Tensor randperm(int64_t n, const TensorOptions& options) {
   const Array order = allocate("randperm", {n}, {}, DType::Int64);
   auto* values = order.write<int64_t>();
   std::iota(values, values + n, int64_t{0});
+  refuse_in_trace("randperm");
   const RandomBits bits(default_generator(), n);
   for (int64_t i = n - 1; i > 0; --i) std::swap(values[i], values[bits.below(i, static_cast<uint64_t>(i) + 1)]);
-  return leaf(to_dtype(order, dtype), options);
+  return leaf("randperm", to_dtype(order, dtype), options);
 }
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
@@ -187,16 +197,23 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   if (are_integers || !is_floating_point(options.dtype.value_or(DType::Float32))) {
     for (const Scalar number : {start, end, step}) require_fits("arange", number, DType::Int64);
   }
+  const auto form = [&](onnx::Call& c) {
+    const DType exact = are_integers ? DType::Int64 : DType::Float64;
+    const onnx::Value counted = c.cast(c.range(c.result_shape()[0]), exact);
+    return c.node("Add", {c.node("Mul", {counted, c.number(step, exact)}), c.number(start, exact)});
+  };
   if (!are_integers) {
-    return sequence("arange", static_cast<int64_t>(std::ceil(steps)), options,
-                    [&](int64_t i) { return first + (static_cast<double>(i) * stride); });
+    return sequence(
+        "arange", static_cast<int64_t>(std::ceil(steps)), options,
+        [&](int64_t i) { return first + (static_cast<double>(i) * stride); }, form);
   }
   // Doubles would round large integers.
   const auto origin = start.as<__int128_t>();
   const auto pace = step.as<__int128_t>();
   const __int128_t count = (end.as<__int128_t>() - origin + pace - (pace > 0 ? 1 : -1)) / pace;
-  return sequence("arange", static_cast<int64_t>(count), options,
-                  [&](int64_t i) { return static_cast<int64_t>(origin + (i * pace)); });
+  return sequence(
+      "arange", static_cast<int64_t>(count), options,
+      [&](int64_t i) { return static_cast<int64_t>(origin + (i * pace)); }, form);
 }
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
@@ -208,15 +225,16 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 
 Tensor logspace(double start, double end, int64_t steps, double base, const TensorOptions& options) {
   const Tensor powers = pow(base, linspace(start, end, steps, {DType::Float64}));
-  return leaf(to_dtype(array_of("logspace", powers), options.dtype.value_or(DType::Float32)), options);
+  return leaf("logspace", to_dtype(array_of("logspace", powers), options.dtype.value_or(DType::Float32)), options);
 }
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
 
 Tensor eye(int64_t n, int64_t m, const TensorOptions& options) {
-  const Array array = constant("eye", allocate("eye", {n, m}, options), 0);
+  const Array array = allocate("eye", {n, m}, options);
+  fill(array, 0);
   fill(array.as_strided({std::min(n, m)}, {m + 1}, 0), 1);
-  return leaf(array, options);
+  return leaf("eye", array, options, [&](onnx::Call& c) { return c.value_of(arange(n).unsqueeze(1) == arange(m)); });
 }
 
 Tensor uniform_(Tensor self, double from, double to) {
@@ -283,7 +301,7 @@ Tensor tensor(TensorData data, const Shape& shape, const TensorOptions& options)
   const DType dtype = options.dtype.value_or(data.dtype_);
   check_conversion(array, dtype);
   array = to_dtype(array.reshape(shape), dtype);
-  return leaf(array.is_disposable() ? array : clone(array), options);
+  return leaf("tensor", array.is_disposable() ? array : clone(array), options);
 }
 
 Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions& options) {
@@ -302,7 +320,7 @@ Tensor from_blob(void* data, DType dtype, const Shape& shape, const BlobOptions&
   require(reinterpret_cast<uintptr_t>(data) % size_of(dtype) == 0, "from_blob: the pointer is not aligned for {}",
           dtype);
   const size_t bytes = static_cast<size_t>(extent) * size_of(dtype);
-  return wrap({std::make_shared<Storage>(bytes, data, options.owner), dtype, shape, strides});
+  return leaf("from_blob", {std::make_shared<Storage>(bytes, data, options.owner), dtype, shape, strides}, {});
 }
 
 Tensor detail::read_only(Tensor blob) {

@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "onnx_trace.h"
 #include "reals.h"
 #include "shapes.h"
 
@@ -14,6 +15,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLogRootTwoPi = 0.9189385332046727;
 
 void require_all(const char* op, const Tensor& holds, const char* rule) {
+  const onnx::Untraced check;
   require(all(holds).item<bool>(), "{}: {}", op, rule);
 }
 
@@ -127,6 +129,7 @@ Tensor Categorical::log_prob(const Tensor& value) const {
   const int64_t classes = all_classes.size(-1);
   const Tensor index = value.to(DType::Int64);
   if (normalized_.validate_args) {
+    const onnx::Untraced check;
     require(all((index == value) & (index >= 0) & (index < classes)).item<bool>(),
             "Categorical::log_prob: each value must be a whole number from 0 to {}", classes - 1);
   }

@@ -234,6 +234,7 @@ Tensor embedding_bag(const Tensor& input, const Tensor& weight, const Tensor& of
   const std::string& mode = options.mode;
   require(mode == "sum" || mode == "mean" || mode == "max",
           R"(embedding_bag: mode must be "sum", "mean" or "max", but is "{}")", mode);
+  onnx::refuse(kOp, "has no ONNX form");
   const auto bags = std::make_shared<const Bags>(checked_bags(input, table.shape, offsets, options));
   Tensor factors = options.per_sample_weights;
   if (factors.defined()) {

@@ -104,6 +104,12 @@ struct Concatenation final : TypedOperator {
     }
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    std::vector<onnx::Value> parts = c.inputs();
+    for (onnx::Value& part : parts) part = c.cast(part, dtype);
+    return c.node("Concat", parts, {{"axis", axis}});
+  }
+
   Shape shape;
   DType dtype;
   int64_t axis;

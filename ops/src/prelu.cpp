@@ -83,6 +83,7 @@ struct Prelu final : autograd::Operator {
   }
 
   void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.value_of(composite(c.tensors())); }
 
   Problem all;
 };

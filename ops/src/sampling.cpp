@@ -6,6 +6,7 @@
 #include "functions/function.h"
 #include "indexing/places.h"
 #include "kernels/arguments.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -13,6 +14,7 @@ namespace {
 
 /// NaN is outside any range.
 void require_within(const char* op, const char* what, const Tensor& values, double highest) {
+  onnx::refuse(op, "draws random numbers, which no other runtime would repeat");
   if (values.numel() == 0) return;
   const auto low = amin(values).item<double>();
   const auto high = amax(values).item<double>();

@@ -62,7 +62,18 @@ struct Roll {
     copy_blocks(to.slice(axis, wrapped, rest), from.slice(axis, 0, rest), axis + 1, backwards);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    onnx::Value x = c.input(0);
+    for (int64_t axis = 0; axis < given.size(); ++axis) {
+      const int64_t size = c.shape(0)[axis];
+      if (given[axis] == 0 || size == 0) continue;
+      x = c.gather(x, axis, c.node("Mod", {c.node("Sub", {c.range(size), c.number(given[axis])}), c.number(size)}));
+    }
+    return x;
+  }
+
   Shape shifts;  ///< For each axis, from 0 up to its size.
+  Shape given;   ///< The same before they are wrapped round, which holds for any size.
 };
 
 }  // namespace
@@ -150,7 +161,7 @@ Tensor repeat_interleave(const Tensor& repeats) {
   const Array indices = Array::empty({total}, DType::Int64);
   auto* out = indices.write<int64_t>();
   for (int64_t index = 0; const int64_t count : all) out = std::fill_n(out, count, index++);
-  return wrap(indices);
+  return onnx::noted("repeat_interleave", {&repeats}, wrap(indices));
 }
 
 Tensor repeat_interleave(const Tensor& input, Operand repeats, std::optional<int64_t> dim) {
@@ -173,11 +184,12 @@ Tensor roll(const Tensor& input, const IntOrList& shifts, const IntOrList& dims)
   if (dims.empty() && shifts.size() == 1) return roll(input.flatten(), shifts, 0).view(input.shape());
   require(shifts.size() == dims.size() && !dims.empty(),
           "roll: there must be one shift for each dimension, but they are {} and {}", shifts, dims);
-  Roll map{Shape::filled(input.dim(), 0)};
+  Roll map{Shape::filled(input.dim(), 0), Shape::filled(input.dim(), 0)};
   for (int64_t i = 0; i < dims.size(); ++i) {
     const int64_t size = std::max<int64_t>(input.size(dims[i]), 1);
-    int64_t& shift = map.shifts[wrap_axis("roll", dims[i], input.dim())];
-    shift = (shift + (shifts[i] % size) + size) % size;
+    const int64_t axis = wrap_axis("roll", dims[i], input.dim());
+    map.shifts[axis] = (map.shifts[axis] + (shifts[i] % size) + size) % size;
+    map.given[axis] += shifts[i] > INT32_MIN && shifts[i] < INT32_MAX ? shifts[i] : shifts[i] % size;
   }
   return call(autograd::Linear("roll", map), input);
 }

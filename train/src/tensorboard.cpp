@@ -12,16 +12,19 @@
 #include <cmath>
 #include <filesystem>
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "distributed/job.h"
 #include "file.h"
 #include "image/codecs.h"
+#include "protobuf.h"
 #include "require.h"
 #include "tensor_arrays.h"
+#include "utf8.h"
 
 namespace kiln {
 namespace {
+
+using protobuf::field;
 
 // The numbers of the fields, by message.
 enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
@@ -36,20 +39,6 @@ std::string bytes_of(T value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-std::string varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
-// A field starts with its number and its wire type.
-std::string field(int number, int64_t value) { return varint(number * 8) + varint(static_cast<uint64_t>(value)); }
-std::string field(int number, double value) { return varint((number * 8) + 1) + bytes_of(value); }
-std::string field(int number, float value) { return varint((number * 8) + 5) + bytes_of(value); }
-std::string field(int number, std::string_view bytes) {
-  return (varint((number * 8) + 2) + varint(bytes.size())).append(bytes);
-}
-
 /// CRC-32C, which is not zlib's CRC, rotated and offset as TFRecords ask.
 std::string checksum(std::string_view bytes) {
   return bytes_of(std::rotr(crc32c::Crc32c(bytes.data(), bytes.size()), 15) + 0xa282ead8);
@@ -57,11 +46,7 @@ std::string checksum(std::string_view bytes) {
 
 std::string summary(std::string_view op, std::string_view tag, const std::string& content) {
   require(!tag.empty(), "{}: the tag is empty", op);
-  try {
-    nlohmann::json(tag).dump();
-  } catch (const nlohmann::json::type_error&) {
-    fail("{}: a tag must be valid UTF-8, but is {:?}", op, tag);  // TensorBoard would stop reading at it.
-  }
+  require(is_utf8(tag), "{}: a tag must be valid UTF-8, but is {:?}", op, tag);  // TensorBoard would stop at it.
   return field(kSummary, field(kValue, field(kTag, tag) + content));
 }
 

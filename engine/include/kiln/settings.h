@@ -31,7 +31,7 @@ void set_onednn_enabled(bool enabled);
 bool fusion_enabled();
 void set_fusion_enabled(bool enabled);
 
-/// Whether 3x3 convolutions may use Winograd's algorithm (KILN_WINOGRAD).
+/// Whether 3x3 and 5x5 convolutions may use Winograd's algorithm (KILN_WINOGRAD).
 bool winograd_enabled();
 void set_winograd_enabled(bool enabled);
 

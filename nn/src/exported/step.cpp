@@ -47,8 +47,10 @@ Tensor finished(const Step& step, const Result& result, DType real, Tensor x) {
   if (step.is_view || step.writes) return x;
   const DType dtype = result.encoding->dtype == DType::Float32 ? real : result.encoding->dtype;
   // Some rows compute on integers in float64.
-  if (x.dtype() == DType::Float64 && !is_floating_point(dtype))
+  if (x.dtype() == DType::Float64 && !is_floating_point(dtype)) {
+    const onnx::Untraced check;
     require(all(abs(x) < 0x1p53).item<bool>(), "its integers are exact only below 2^53");
+  }
   // A float64 input promotes, and autocast narrows, as they would in PyTorch.
   if (x.dtype() != dtype && !(dtype == DType::Float32 && is_floating_point(x.dtype()))) x = x.to(dtype);
   if (result.is_rounded) x = rounded(x, *result.encoding);

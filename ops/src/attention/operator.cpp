@@ -50,7 +50,7 @@ Tensor weights_of(const Tensor& query, const Tensor& key, const Tensor& mask, co
     scores = masked_fill(std::move(scores), arange(key.size(-2)) > arange(query.size(-2)).unsqueeze(1), kHidden);
   }
   const Tensor is_blind = all(scores == kHidden, -1, {.keepdim = true});
-  Tensor weights = any(is_blind).item<bool>()
+  Tensor weights = (onnx::is_tracing() ? mask.defined() : any(is_blind).item<bool>())
                        ? masked_fill(softmax(masked_fill(std::move(scores), is_blind, 0), -1), is_blind, 0)
                        : softmax(std::move(scores), -1);
   return settings.dropout ? settings.dropout->drop(std::move(weights)) : weights;
@@ -58,6 +58,7 @@ Tensor weights_of(const Tensor& query, const Tensor& key, const Tensor& mask, co
 
 attention::Settings settings_of(const Tensor& query, const AttentionOptions& options) {
   attention::Settings settings{scale_of(query, options), options.is_causal};
+  if (options.dropout_p > 0) onnx::refuse(kOp, "has dropout, which draws random numbers");
   if (options.dropout_p > 0) settings.dropout.emplace(options.dropout_p);
   return settings;
 }
@@ -107,6 +108,7 @@ struct Attention final : autograd::Operator {
   }
 
   void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.value_of(composite(c.tensors())); }
 
   Shape batched(const Array& array) const { return join(scores.slice(0, scores.size() - 2), matrix_shape(array)); }
 

@@ -137,6 +137,24 @@ struct BatchNorm final : Operator {
     pass.set(2, dy);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    const Shape channels{c.shape(0)[1]};
+    const DType dtype = c.input(0).dtype;
+    onnx::Value means = c.input(3);
+    onnx::Value variances = c.input(4);
+    if (options.training) {
+      Shape pixels = Shape::filled(c.shape(0).size(), 0);
+      std::iota(pixels.begin(), pixels.end(), 0);
+      pixels.erase(1);
+      means = c.value_of(mean(c.tensors()[0], pixels));
+      variances = c.value_of(var(c.tensors()[0], pixels, {.correction = 0}));
+    }
+    return c.node("BatchNormalization",
+                  {c.input(0), c.input(1).defined() ? c.input(1) : c.filled(channels, 1, dtype),
+                   c.input(2).defined() ? c.input(2) : c.filled(channels, 0, dtype), means, variances},
+                  {{"epsilon", options.eps}});
+  }
+
   bool is_training() const override { return options.training; }
 
   BatchNormOptions options;
@@ -160,6 +178,8 @@ Tensor batch_norm(Tensor input, const Tensor& running_mean, const Tensor& runnin
   require_per_channel(kOp, x, "running_var", optional_array(running_var), x.shape[1]);
   require_per_channel(kOp, x, "weight", optional_array(weight), x.shape[1]);
   require_per_channel(kOp, x, "bias", optional_array(bias), x.shape[1]);
+  if (options.training && running_mean.defined())
+    onnx::refuse(kOp, "updates its running statistics, and an ONNX model keeps no state between calls");
   if (options.training && (is_bfloat16(running_mean) || is_bfloat16(running_var))) {
     const std::array wide{running_mean.detach().to(DType::Float32), running_var.detach().to(DType::Float32)};
     Tensor y = batch_norm(std::move(input), wide[0], wide[1], weight, bias, options);

@@ -73,6 +73,26 @@ struct Convolution final : Operator {
     if (pass.needs(2)) pass.set(2, upstream.transpose(1, -1));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    Triple after;
+    Triple extra{};
+    for (size_t axis = 0; axis < 3; ++axis) {
+      // The same padding on both sides, wherever that gives this size.
+      const int64_t least = g.padding_after(axis);
+      const bool is_even = least <= g.padding[axis] && g.padding[axis] - least < g.stride[axis];
+      after[axis] = is_even ? g.padding[axis] : std::max<int64_t>(least, 0);
+      extra[axis] = after[axis] - least;
+    }
+    const onnx::Attribute pads("pads", join(last_axes(g.padding, g.rank), last_axes(after, g.rank)));
+    const onnx::Attribute kernel_shape("kernel_shape", last_axes(g.kernel, g.rank));
+    const onnx::Attribute strides("strides", last_axes(g.stride, g.rank));
+    const onnx::Attribute dilations("dilations", last_axes(g.dilation, g.rank));
+    if (!g.transposed) return c.node("Conv", c.inputs(), {pads, kernel_shape, strides, dilations, {"group", g.groups}});
+    return c.node(
+        "ConvTranspose", c.inputs(),
+        {pads, kernel_shape, strides, dilations, {"group", g.groups}, {"output_padding", last_axes(extra, g.rank)}});
+  }
+
   Of role_of(size_t input) const { return static_cast<Of>(input < of ? input : input + 1); }
 
   ConvGeometry g;

@@ -1,5 +1,8 @@
 // The windows of a convolution as the columns of a matrix, and back.
 
+#include <kiln/ops/arithmetic.h>
+#include <kiln/ops/creation.h>
+
 #include <algorithm>
 
 #include "convolution/geometry.h"
@@ -81,6 +84,16 @@ struct Columns {
                    [=](int64_t pixel, int64_t column) { to[pixel] += from[column]; });
     });
     return x;
+  }
+
+  onnx::Value to_onnx(onnx::Call& c) const {
+    onnx::Value x =
+        c.node("Pad", {c.input(0), c.integers({0, 0, g.padding[1], g.padding[2], 0, 0, g.padding[1], g.padding[2]})});
+    for (const int64_t axis : {2, 1}) {
+      const Tensor taps = arange(g.kernel[axis]).unsqueeze(1) * g.dilation[axis];
+      x = c.gather(x, axis + 1, c.value_of(taps + (arange(g.out[axis]) * g.stride[axis])));
+    }
+    return c.reshape(c.transpose(x, {0, 1, 2, 4, 3, 5}), shape());
   }
 
   ConvGeometry g;

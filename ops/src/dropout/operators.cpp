@@ -23,6 +23,7 @@ bool drops(const char* op, const Tensor& input, const DropoutOptions& options) {
   check_dropout_probability(op, "p", options.p);
   if (!options.training || options.p == 0) return false;
   require_floating(op, array);
+  onnx::refuse(op, "draws random numbers. Pass it `training = is_training()`");
   return true;
 }
 

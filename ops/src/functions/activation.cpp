@@ -24,6 +24,7 @@ constinit const Function kRelu{{
     .saves = Saves::Result,
     .stage = Stage::Clamp,
     .onednn = [](N) { return OnOneDnn{.algorithm = dnnl_eltwise_relu_use_dst_for_bwd, .post_op = Always}; },
+    .onnx = "Relu",
 }};
 
 constinit const Function kHardtanh{{
@@ -34,6 +35,7 @@ constinit const Function kHardtanh{{
     .roles = {Role::Term, Role::LowerBound, Role::UpperBound},
     .stage = Stage::Clamp,
     .onednn = [](N n) { return OnOneDnn{dnnl_eltwise_clip_v2_use_dst_for_bwd, n[1], n[2]}; },
+    .onnx = "Clip",
 }};
 
 constexpr auto kLeaky = [](X x, X slope) { return where(x > 0, x, x * slope); };
@@ -43,6 +45,7 @@ constinit const Function kLeakyRelu{{
     .saves = Saves::ResultCopy,
     .roles = {Role::Term, Role::Stored},
     .onednn = [](N n) { return OnOneDnn{dnnl_eltwise_relu_use_dst_for_bwd, n[1]}; },
+    .onnx = "PRelu",
 }};
 
 /// With a negative slope, the result does not tell the sides apart.
@@ -67,6 +70,7 @@ constinit const Function kGelu{{
     .value = [](X x) { return x * normal_cdf(x); },
     .domain = kFloats,
     .onednn = [](N) { return OnOneDnn{.algorithm = dnnl_eltwise_gelu_erf, .post_op = Always}; },
+    .onnx = "Gelu",
 }};
 
 /// GELU's approximation is x logistic(u), which keeps its digits in the tail. With `power` 1 this is u, and with 3 it
@@ -108,6 +112,7 @@ constinit const Function kMish{{
       return g * ((mish_n(x) / below) + (x * where(x >= 20, 0, of_gate)));
     }},
     .onednn = [](N) { return OnOneDnn{.algorithm = dnnl_eltwise_mish, .low = -0.25, .high = 20}; },
+    .onnx = "Mish",
 }};
 
 constinit const Function kSoftplus{{
@@ -143,6 +148,7 @@ constinit const Function kHardswish{{
     .domain = kFloats,
     .gradients = {[](X x, X g) { return where(x <= -3, 0, where(x >= 3, g, g * ((x + 1.5) / 3))); }},
     .onednn = [](N) { return OnOneDnn{dnnl_eltwise_hardswish, 1.0 / 6, 0.5, -1}; },
+    .onnx = "HardSwish",
 }};
 
 constinit const Function kHardsigmoid{{

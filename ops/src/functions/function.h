@@ -86,6 +86,8 @@ struct Definition {
   std::array<Role, kMostArguments> roles{};
   Stage stage = Stage::None;
   OnOneDnn (*onednn)(const Numbers&) = nullptr;
+  /// ONNX's operator, if that takes the same operands and no attributes. Otherwise export spells out `value`.
+  const char* onnx = nullptr;
 };
 
 /// A program with its derivatives, which are made when they are first needed. It is never destroyed.

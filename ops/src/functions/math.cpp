@@ -17,7 +17,8 @@ constinit const Function kPrimitive{{[](X x) { return Expr(Which, x); }}};
 
 constinit const Function kTan{{.value = [](X x) { return sin(x) / cos(x); },
                                .gradients = {[](X y, X g) { return g * (1 + (y * y)); }},
-                               .saves = Saves::Result}};
+                               .saves = Saves::Result,
+                               .onnx = "Tan"}};
 constinit const Function kAtan{{[](X x) { return Expr(Op::Atan2, x, 1); }}};
 constinit const Function kAtan2{{[](X y, X x) { return Expr(Op::Atan2, y, x); }}};
 constinit const Function kDigamma{{[](X x) { return Expr(Op::Polygamma, x, 0); }}};
@@ -30,9 +31,11 @@ Expr hyperbolic_sine(X x) {
   return where(abs(x) < 1, (growth + (growth / (growth + 1))) * 0.5, half_exp(x) - half_exp(-x));
 }
 constinit const Function kSinh{{.value = [](X x) { return hyperbolic_sine(x); },
-                                .gradients = {[](X x, X g) { return g * hyperbolic_cosine(x); }}}};
+                                .gradients = {[](X x, X g) { return g * hyperbolic_cosine(x); }},
+                                .onnx = "Sinh"}};
 constinit const Function kCosh{{.value = [](X x) { return hyperbolic_cosine(x); },
-                                .gradients = {[](X x, X g) { return g * hyperbolic_sine(x); }}}};
+                                .gradients = {[](X x, X g) { return g * hyperbolic_sine(x); }},
+                                .onnx = "Cosh"}};
 
 constinit const Function kRsqrt{{.value = [](X x) { return 1 / sqrt(x); },
                                  .gradients = {[](X y, X g) { return g * -0.5 * y * y * y; }},

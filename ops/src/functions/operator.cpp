@@ -6,6 +6,7 @@
 #include "array_math.h"
 #include "elementwise/deferred.h"
 #include "functions/onednn.h"
+#include "functions/onnx.h"
 #include "fusion/chain.h"
 #include "fusion/gradients.h"
 #include "fusion/residual.h"
@@ -92,7 +93,7 @@ struct Elementwise final : autograd::TypedOperator {
 
   Array forward(Forward& call, Arrays arrays) {
     const Array target = call.in_place() ? call.input(0) : Array();
-    const DType dtype = common_dtype(call);
+    const DType dtype = common = common_dtype(call);
     const Shape shape = common_shape(call);
     require(!call.in_place() || kind_of(dtype) <= kind_of(target.dtype),
             "{}: the result is {}, which cannot be written to a {} tensor", name, dtype, target.dtype);
@@ -182,10 +183,19 @@ struct Elementwise final : autograd::TypedOperator {
     }
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    std::vector<onnx::Value> operands = c.inputs();
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (numbers[i]) operands[i] = c.number(*numbers[i], common);
+    }
+    return onnx_form(c, *function, operands, common);
+  }
+
   const Function* function;
   const Rule* rule;
   std::array<std::optional<Scalar>, kMostInputs> numbers;
-  unsigned bools = 0;  ///< A bit for each number that was given as a bool.
+  unsigned bools = 0;             ///< A bit for each number that was given as a bool.
+  DType common = DType::Float32;  ///< What it computes in.
   bool is_fused = false;
   bool saves_result = false;
 
@@ -208,17 +218,17 @@ struct Elementwise final : autograd::TypedOperator {
       DType& own = by_priority[array.defined() ? static_cast<size_t>(array.rank() == 0) : 2];
       own = promote(own, dtype);
     }
-    DType common = DType::Bool;
+    DType widest = DType::Bool;
     for (const DType dtype : by_priority) {
-      if (kind_of(dtype) > kind_of(common)) common = dtype;
+      if (kind_of(dtype) > kind_of(widest)) widest = dtype;
     }
-    require(domain != Domain::Numeric || common != DType::Bool, "{}: the operands are all bool; convert one with to()",
+    require(domain != Domain::Numeric || widest != DType::Bool, "{}: the operands are all bool; convert one with to()",
             name);
     // A comparison's result is bool whatever the type, so that may widen until it holds the number.
-    for (size_t i = 0; i < rule->arity() && domain == Domain::Predicate && !is_floating_point(common); ++i) {
-      if (numbers[i] && !fits(*numbers[i], common)) common = DType::Float64;
+    for (size_t i = 0; i < rule->arity() && domain == Domain::Predicate && !is_floating_point(widest); ++i) {
+      if (numbers[i] && !fits(*numbers[i], widest)) widest = DType::Float64;
     }
-    return domain == Domain::Floating ? floating(common) : common;
+    return domain == Domain::Floating ? floating(widest) : widest;
   }
 
   /// A comparison of bfloat16 is with the nearest of that type, so that `x == 0.1` holds where x was set to 0.1.

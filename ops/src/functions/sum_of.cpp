@@ -2,14 +2,15 @@
 
 #include "array_math.h"
 #include "elementwise/reduce.h"
+#include "functions/onnx.h"
 #include "operator.h"
 
 namespace kiln::elementwise {
 namespace {
 
 struct SumOf final : autograd::TypedOperator {
-  SumOf(const char* op, const Function& its_function, DType its_dtype, const Shape& its_kept)
-      : TypedOperator(op), function(&its_function), dtype(its_dtype), kept(its_kept) {}
+  SumOf(const char* op, const Function& its_function, DType its_dtype, const Shape& its_axes)
+      : TypedOperator(op), function(&its_function), dtype(its_dtype), axes(its_axes) {}
 
   Array forward(autograd::Forward& call) override {
     std::vector<Array> arrays;
@@ -19,6 +20,8 @@ struct SumOf final : autograd::TypedOperator {
       shape = broadcast_shapes(name, shape, arrays[i].shape);
     }
     rule = &function->rule(arrays.size());
+    Shape kept = shape;
+    for (const int64_t axis : axes) kept[axis] = 1;
     return summed(rule->program(), arrays, kept, dtype);
   }
 
@@ -42,6 +45,11 @@ struct SumOf final : autograd::TypedOperator {
     pass.differentiate(terms, pass.tracked_grad().expand(shape));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    const onnx::Value terms = onnx_form(c, *function, c.inputs(), dtype);
+    return terms.defined() && !axes.empty() ? c.reduce("ReduceSum", terms, axes, true) : terms;
+  }
+
   Array summed(const Program& terms, std::span<const Array> arrays, const Shape& to, DType type) const {
     const std::vector<Argument> arguments(arrays.begin(), arrays.end());
     if (to != shape) return to_dtype(reduce({Op::Add, dtype, DType::Float64, shape}, to, terms, arguments), type);
@@ -53,14 +61,14 @@ struct SumOf final : autograd::TypedOperator {
   const Function* function;
   const Rule* rule = nullptr;
   DType dtype;
-  Shape kept;
+  Shape axes;
   Shape shape;  ///< Of the terms.
 };
 
 }  // namespace
 
-Tensor sum_of(const char* op, const Function& function, DType dtype, std::vector<Tensor> inputs, const Shape& kept) {
-  return autograd::call(SumOf(op, function, dtype, kept), inputs);
+Tensor sum_of(const char* op, const Function& function, DType dtype, std::vector<Tensor> inputs, const Shape& axes) {
+  return autograd::call(SumOf(op, function, dtype, axes), inputs);
 }
 
 }  // namespace kiln::elementwise

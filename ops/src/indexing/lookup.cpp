@@ -23,10 +23,16 @@ struct Flip {
 
   Array apply(const Array& x) const {
     Array result = Array::like(x);
-    copy(result, x.reversed(axes));
+    copy(result, x.numel() > 1 ? x.reversed(axes) : x);
     return result;
   }
   Array transposed(const Array& dy, const Shape& /*input*/) const { return apply(dy); }
+
+  onnx::Value to_onnx(onnx::Call& c) const {
+    onnx::Value x = c.input(0);
+    for (const int64_t axis : axes) x = c.slice(x, axis, -1, -INT64_MAX, -1);
+    return x;
+  }
 
   Shape axes;
 };
@@ -64,7 +70,7 @@ Tensor flip(const Tensor& input, const IntOrList& dims) {
   for (const int64_t dim : dims) {
     const int64_t axis = wrap_axis("flip", dim, array.rank());
     require(!std::exchange(is_flipped[axis], true), "flip: {} names a dimension twice", dims);
-    if (array.numel() > 1) axes.push_back(axis);
+    if (array.rank() > 0) axes.push_back(axis);
   }
   return call(autograd::Linear("flip", Flip{axes}), input);
 }
@@ -95,7 +101,7 @@ Tensor take_along_dim(const Tensor& input, const Tensor& indices, std::optional<
           "are {} and {}",
           whole, part);
   const int64_t axis = wrap_axis(kOp, *dim, whole.size());
-  const Tensor index = wrap(checked_indices(kOp, array_of(kOp, indices), whole, axis, /*wraps=*/true));
+  const Tensor index = wrapped_indices(kOp, indices, whole, axis);
   whole[axis] = part[axis];
   whole = part = broadcast_shapes(kOp, whole, part);
   whole[axis] = input.size(axis);
@@ -107,6 +113,7 @@ Tensor one_hot(const Tensor& input, int64_t num_classes) {
   require(given.dtype == DType::Int64, "one_hot: the indices must be int64, but are {}; convert them with to()",
           given.dtype);
   if (num_classes == -1) {
+    onnx::require_constant("one_hot", input, "needs num_classes to have an ONNX form");
     const Array distinct = to_contiguous(given.without_repeats());
     const auto labels = values_of(distinct);
     require(!labels.empty(), "one_hot: the input is empty, so num_classes must be given");
@@ -124,7 +131,8 @@ Tensor one_hot(const Tensor& input, int64_t num_classes) {
   const Array result = filled(shape, 0, DType::Int64);
   auto* out = result.write<int64_t>();
   for (int64_t i = 0; i < std::ssize(labels); ++i) out[(i * num_classes) + labels[i]] = 1;
-  return wrap(result);
+  return onnx::noted("one_hot", {&input}, wrap(result),
+                     [&](onnx::Call& c) { return c.value_of(input.unsqueeze(-1) == arange(num_classes)); });
 }
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 #include "functions/function.h"
 #include "indexing/places.h"
 #include "numbers.h"
+#include "onnx_trace.h"
 #include "parallel.h"
 #include "tensor_arrays.h"
 
@@ -50,11 +51,12 @@ Tensor as_tensor(const char* op, const Operand& value, DType dtype) {
     return elementwise::Operands::tensor_of(value);
   }
   require_storable(op, *number, dtype);
-  return wrap(filled({}, *number, dtype));
+  return onnx::noted(op, {}, wrap(filled({}, *number, dtype)));
 }
 
-Tensor true_places(const Tensor& mask) {
-  const Array flags = to_contiguous(to_dtype(array_of("nonzero", mask), DType::Bool));
+Tensor true_places(const char* op, const Tensor& mask) {
+  onnx::require_constant(op, mask, "has no ONNX form, since the shape of its result depends on values");
+  const Array flags = to_contiguous(to_dtype(array_of(op, mask), DType::Bool));
   const auto* holds = reinterpret_cast<const uint8_t*>(flags.read_bytes());
   const Partition parts(flags.numel(), kGrain);
   std::vector<int64_t> starts(parts.parts() + 1);
@@ -71,7 +73,7 @@ Tensor true_places(const Tensor& mask) {
       found += static_cast<int64_t>(holds[i] != 0);
     }
   });
-  return wrap(places);
+  return onnx::noted(op, {}, wrap(places));
 }
 
 Tensor masked_fill(Tensor input, const Tensor& mask, Operand value) {
@@ -86,14 +88,15 @@ Tensor masked_select(const Tensor& input, const Tensor& mask) {
   require_mask(kOp, mask);
   Shape shape = broadcast_shapes(kOp, array_of(kOp, input).shape, mask.shape());
   if (shape.empty()) shape = {1};
-  return pick({kOp, shape, 0, Places::Each::Slice, shape.size()}, input.expand(shape), true_places(mask.expand(shape)));
+  return pick({kOp, shape, 0, Places::Each::Slice, shape.size()}, input.expand(shape),
+              true_places(kOp, mask.expand(shape)));
 }
 
 Tensor nonzero(const Tensor& input) {
-  const Array places = take("nonzero", true_places(input));
+  const Array places = take("nonzero", true_places("nonzero", input));
   const Shape shape = input.shape();
   const int64_t rank = shape.size();
-  if (rank == 1) return wrap(places.unsqueeze(1));
+  if (rank == 1) return onnx::noted("nonzero", {}, wrap(places.unsqueeze(1)));
   const Array rows = Array::empty({places.numel(), rank}, DType::Int64);
   const auto* in = places.read<int64_t>();
   auto* out = rows.write<int64_t>();
@@ -106,7 +109,7 @@ Tensor nonzero(const Tensor& input) {
       for (int64_t axis = 0; axis < rank; ++axis) out[(i * rank) + axis] = index[axis];
     }
   });
-  return wrap(rows);
+  return onnx::noted("nonzero", {}, wrap(rows));
 }
 
 Tensor tril(Tensor input, int64_t diagonal) {

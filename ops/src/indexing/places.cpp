@@ -27,6 +27,38 @@ using elementwise::Op;
 using Each = Places::Each;
 constexpr int64_t kNoIndex = -1;
 
+Array checked_indices(const char* op, const Array& indices, const Shape& shape, int64_t axis, bool wraps = false) {
+  require(indices.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
+          indices.dtype);
+  const int64_t size = shape[axis];
+  const int64_t lowest = wraps ? -size : 0;
+  const Array distinct = indices.without_repeats();
+  const auto* values = distinct.read<int64_t>();
+  std::atomic<bool> has_negative = false;
+  for_each_run(std::array{&distinct}, [&](const Run run) {
+    // Only sign bits matter, so that the loop is vectorized on any CPU.
+    uint64_t outside = 0;
+    for (int64_t i = 0; i < run.length; ++i) {
+      const auto value = static_cast<uint64_t>(values[run.start[0] + (i * run.step[0])]);
+      outside |= value | (static_cast<uint64_t>(size - 1) - value);
+    }
+    if (static_cast<int64_t>(outside) >= 0) return;
+    has_negative = true;
+    for (int64_t i = 0; i < run.length; ++i) {
+      const int64_t value = values[run.start[0] + (i * run.step[0])];
+      require(value >= lowest && value < size, "{}: index {} is outside dimension {} of shape {}", op, value, axis,
+              shape);
+    }
+  });
+  if (!has_negative) return indices;
+  const Array wrapped = Array::like(distinct);
+  using elementwise::X;
+  elementwise::compiled([](X index, X count) {
+    return where(index < 0, index + count, index);
+  }).run(wrapped, {distinct, Scalar(size)});
+  return wrapped.expand(indices.shape);
+}
+
 /// The operands of a kernel: one axis of `whole`, and the positions along it.
 struct Targets {
   Targets(const Places& places, const Array& array, const Array& given)
@@ -200,6 +232,10 @@ struct AtPlaces : autograd::TypedOperator {
     return places.each == Each::Slice ? choices_along(part, places.axis) : indices;
   }
 
+  onnx::Value flat_whole(onnx::Call& c) const {
+    return places.span == 1 ? c.input(0) : c.reshape(c.input(0), places.flat());
+  }
+
   Places places;
 };
 
@@ -238,6 +274,12 @@ struct Pick final : AtPlaces {
     Tensor dy = pass.tracked_grad();
     if (withheld != kNoIndex) dy = masked_fill(std::move(dy), indices.reshape({indices.numel(), 1}) == withheld, 0);
     pass.set(0, put(places, dy.new_zeros(places.whole), indices, dy, {Merge::Add}));
+  }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    if (places.each == Each::Element)
+      return c.node("GatherElements", {c.input(0), c.input(1)}, {{"axis", places.axis}});
+    return c.gather(flat_whole(c), places.axis, c.reshape(c.input(1), {c.shape(1).numel()}));
   }
 
   int64_t withheld = kNoIndex;
@@ -286,6 +328,25 @@ struct Put final : AtPlaces {
     const bool is_replaced = options.merge == Merge::Assign || !options.include_self;
     if (is_replaced) of_whole = replaced(std::move(of_whole), indices, 0);
     pass.set(0, of_whole);
+  }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    const Shape part = part_shape(array_of(name, c.tensors()[1]));
+    onnx::Value indices = c.input(1);
+    if (places.each == Each::Slice) {
+      Shape list = Shape::filled(part.size(), 1);
+      list[places.axis] = part[places.axis];
+      indices = c.expand(c.reshape(indices, list), part);
+    }
+    const auto merged = [&](onnx::Value whole, onnx::Value values, Merge merge) {
+      constexpr std::array kReductions{"none", "add", "mul", "max", "min"};
+      return c.node("ScatterElements", {c.promoted(whole), indices, c.expand(c.promoted(values), part)},
+                    {{"axis", places.axis}, {"reduction", kReductions[static_cast<size_t>(merge)]}});
+    };
+    const DType dtype = c.input(0).dtype;
+    onnx::Value whole = flat_whole(c);
+    if (!options.include_self) whole = merged(whole, c.number(neutral_of(options.merge, dtype), dtype), Merge::Assign);
+    return c.reshape(merged(whole, c.cast(c.input(2), dtype), options.merge), places.whole);
   }
 
   Tensor replaced(Tensor whole, const Tensor& indices, int value) const {
@@ -345,36 +406,9 @@ Tensor put(const Places& places, Tensor whole, const Tensor& indices, const Tens
   return call(Put(places, options), inputs, options.in_place);
 }
 
-Array checked_indices(const char* op, const Array& indices, const Shape& shape, int64_t axis, bool wraps) {
-  require(indices.dtype == DType::Int64, "{}: the indices must be int64, but are {}; convert them with to()", op,
-          indices.dtype);
-  const int64_t size = shape[axis];
-  const int64_t lowest = wraps ? -size : 0;
-  const Array distinct = indices.without_repeats();
-  const auto* values = distinct.read<int64_t>();
-  std::atomic<bool> has_negative = false;
-  for_each_run(std::array{&distinct}, [&](const Run run) {
-    // Only sign bits matter, so that the loop is vectorized on any CPU.
-    uint64_t outside = 0;
-    for (int64_t i = 0; i < run.length; ++i) {
-      const auto value = static_cast<uint64_t>(values[run.start[0] + (i * run.step[0])]);
-      outside |= value | (static_cast<uint64_t>(size - 1) - value);
-    }
-    if (static_cast<int64_t>(outside) >= 0) return;
-    has_negative = true;
-    for (int64_t i = 0; i < run.length; ++i) {
-      const int64_t value = values[run.start[0] + (i * run.step[0])];
-      require(value >= lowest && value < size, "{}: index {} is outside dimension {} of shape {}", op, value, axis,
-              shape);
-    }
-  });
-  if (!has_negative) return indices;
-  const Array wrapped = Array::like(distinct);
-  using elementwise::X;
-  elementwise::compiled([](X index, X count) {
-    return where(index < 0, index + count, index);
-  }).run(wrapped, {distinct, Scalar(size)});
-  return wrapped.expand(indices.shape);
+Tensor wrapped_indices(const char* op, const Tensor& indices, const Shape& shape, int64_t axis) {
+  return onnx::noted(op, {&indices}, wrap(checked_indices(op, array_of(op, indices), shape, axis, /*wraps=*/true)),
+                     [&](onnx::Call& c) { return c.value_of(where(indices < 0, indices + shape[axis], indices)); });
 }
 
 }  // namespace kiln

@@ -38,12 +38,11 @@ struct PutOptions {
 /// Merges `part`, which broadcasts and is of the whole's type, into those places.
 Tensor put(const Places& places, Tensor whole, const Tensor& indices, const Tensor& part, const PutOptions& options);
 
-/// Throws unless they are int64 and within that axis. With `wraps`, a negative one counts from the end, and is made
-/// positive.
-Array checked_indices(const char* op, const Array& indices, const Shape& shape, int64_t axis, bool wraps = false);
+/// Throws unless they are int64 and within that axis. A negative one counts from the end, and is made positive.
+Tensor wrapped_indices(const char* op, const Tensor& indices, const Shape& shape, int64_t axis);
 /// A number as a tensor of `dtype` without dimensions, or else the tensor.
 Tensor as_tensor(const char* op, const Operand& value, DType dtype);
 /// The positions in the flattened `mask` where it holds.
-Tensor true_places(const Tensor& mask);
+Tensor true_places(const char* op, const Tensor& mask);
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #include "indexing/scatter.h"
 
+#include <kiln/autograd.h>
 #include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
 
@@ -81,10 +82,10 @@ Tensor put_slices(const char* op, Tensor input, int64_t dim, const Tensor& index
     part[places.axis] = index.numel();
     require(fills ? source.dim() == 0 : at_least_1d(op, source).shape() == part,
             "{}: the source must have shape {}, but has {}", op, fills ? Shape() : part, source.shape());
-    const Tensor checked =
-        fills ? wrap(checked_indices(op, array_of(op, index), places.whole, places.axis, /*wraps=*/true)) : index;
+    const Tensor checked = fills ? wrapped_indices(op, index, places.whole, places.axis) : index;
     // A place that is named twice holds the value once, and counts once in its gradient.
-    return put(places, std::move(whole), fills && source.requires_grad() ? unique(checked).values : checked, source,
+    return put(places, std::move(whole),
+               fills && source.requires_grad() && is_grad_enabled() ? unique(checked).values : checked, source,
                options);
   });
 }

@@ -12,6 +12,7 @@
 #include "functions/function.h"
 #include "indexing/places.h"
 #include "math/promotion.h"
+#include "onnx_trace.h"
 #include "parallel.h"
 #include "tensor_arrays.h"
 
@@ -45,7 +46,8 @@ Tensor search(const char* op, const Tensor& sequence, const Operand& given, bool
   const std::optional<Scalar> number = elementwise::Operands::number_of(given);
   const DType of_number =
       number && kind_of(dtype_of(*number)) > Kind::Integer ? floating(rows.dtype) : promote(rows.dtype, DType::Int64);
-  const Array wanted = take(op, as_tensor(op, given, of_number));
+  const Tensor sought = as_tensor(op, given, of_number);
+  const Array& wanted = array_of(op, sought);
   const Shape batch = rows.shape.slice(0, rows.rank() - 1);
   require(
       batch.empty() || (wanted.rank() == rows.rank() && wanted.shape.slice(0, batch.size()) == batch),
@@ -71,7 +73,11 @@ Tensor search(const char* op, const Tensor& sequence, const Operand& given, bool
       }
     });
   });
-  return wrap(result);
+  return onnx::noted(op, {&sequence, &sought}, wrap(result), [&](onnx::Call& c) {
+    const Tensor items = batch.empty() ? sequence.to(dtype) : sequence.to(dtype).unsqueeze(-2);
+    const Tensor value = sought.to(dtype).unsqueeze(-1);
+    return c.value_of(count_nonzero(logical_not(right ? items > value : items >= value), -1));
+  });
 }
 
 /// The order of the rows of a matrix, as in a dictionary.
@@ -92,7 +98,7 @@ std::optional<UniqueResult> unique_by_counting(const Tensor& input, const Unique
   if (range < 0 || range >= input.numel()) return {};
   const Tensor bins = (input - least).flatten();
   const Tensor counts = bincount(bins);
-  const Tensor used = true_places(counts);
+  const Tensor used = true_places("unique", counts);
   return UniqueResult{
       used + least, options.return_inverse ? gather(cumsum(counts > 0, 0) - 1, 0, bins).view(input.shape()) : Tensor(),
       options.return_counts ? gather(counts, 0, used) : Tensor()};
@@ -125,6 +131,7 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
   require(!weights.defined() || weights.shape() == array.shape, "bincount: weights must have the input's shape {}",
           array.shape);
   require(options.minlength >= 0, "bincount: minlength cannot be negative, but is {}", options.minlength);
+  onnx::require_constant("bincount", input);
   const int64_t largest = array.numel() == 0 ? -1 : amax(input).item<int64_t>();
   const Shape bins{std::max(std::min(largest, INT64_MAX - 1) + 1, options.minlength)};
   const Tensor terms = weights.defined() && array.numel() > 0
@@ -137,6 +144,7 @@ Tensor bincount(const Tensor& input, const BincountOptions& options) {
 UniqueResult unique(const Tensor& input, const UniqueOptions& options) {
   const Shape shape = array_of("unique", input).shape;
   require(!options.dim || !shape.empty(), "unique: the tensor has no dimensions");
+  onnx::require_constant("unique", input);
   if (auto counted = unique_by_counting(input, options)) return *counted;
   const int64_t axis = options.dim ? wrap_axis("unique", *options.dim, shape.size()) : 0;
   const Tensor items = options.dim ? input : input.flatten();
@@ -146,7 +154,7 @@ UniqueResult unique(const Tensor& input, const UniqueOptions& options) {
   const Tensor sorted = index_select(rows, 0, order);
   const Tensor is_new =
       cat({ones({std::min<int64_t>(count, 1)}, {DType::Bool}), any(sorted.slice(0, 1) != sorted.slice(0, 0, -1), 1)});
-  const Tensor starts = true_places(is_new);
+  const Tensor starts = true_places("unique", is_new);
   UniqueResult result{index_select(items, axis, gather(order, 0, starts))};
   if (options.return_inverse) {
     result.inverse =

@@ -1,4 +1,5 @@
 #include <hwy/contrib/sort/vqsort.h>
+#include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "array_math.h"
 #include "dispatch.h"
 #include "indexing/ranks.h"
+#include "onnx_trace.h"
 #include "profile.h"
 #include "runs.h"
 #include "simd.h"
@@ -88,18 +90,22 @@ int64_t size_along(const char* op, const Tensor& input, int64_t dim) {
 Tensor ranked(const char* op, const Tensor& input, int64_t dim, const Ranks& ranks) {
   const Array x = widened(array_of(op, input));
   const int64_t axis = wrap_axis(op, dim, x.rank());
-  if (x.rank() == 0) return wrap(filled({}, 0, DType::Int64));
+  if (x.rank() == 0) return zeros({}, {DType::Int64});
   Shape shape = x.shape;
   shape[axis] = ranks.end - ranks.first;
   const Array indices = Array::empty(shape, DType::Int64);
-  if (indices.numel() == 0) return wrap(indices);
+  if (indices.numel() == 0) return zeros(shape, {DType::Int64});
   x.materialize();
   const profile::Span span({op, "forward", "rows"}, x.shape);
   dispatch(x.dtype, [&]<class T> {
     const bool is_narrow = sizeof(T) <= 4 && x.shape[axis] <= UINT32_MAX;
     (is_narrow ? rank_lines<T, uint64_t> : rank_lines<T, hwy::uint128_t>)(x, axis, ranks, indices);
   });
-  return wrap(indices);
+  return onnx::noted(op, {&input}, wrap(indices), [&](onnx::Call& c) {
+    const onnx::Value top = c.node("TopK", {c.promoted(c.input(0)), c.integers({ranks.end})},
+                                   {{"axis", axis}, {"largest", ranks.descending}});
+    return c.slice(c.output(top, 1, DType::Int64), axis, ranks.first, ranks.end);
+  });
 }
 
 ValuesAndIndices topk(const Tensor& input, int64_t k, const TopkOptions& options) {

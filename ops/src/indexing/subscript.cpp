@@ -91,14 +91,13 @@ class Subscript {
       require(index.dtype() == DType::Int64,
               "{}: an index tensor must be int64 or bool, but is {}; convert it with to()", op_, index.dtype());
       if (index.dim() == 0) return add(index.item<int64_t>());
-      lists_.push_back(
-          {wrap(checked_indices(op_, array_of(op_, index), view_.shape(), next_, /*wraps=*/true)), next_, 1});
+      lists_.push_back({wrapped_indices(op_, index, view_.shape(), next_), next_, 1});
     } else {
       if (index.dim() == 0) view_ = view_.unsqueeze(next_);
       const Shape covered = view_.shape().slice(next_, next_ + index.dim());
       require(index.shape() == covered, "{}: the mask has shape {}, but covers dimensions of sizes {}", op_,
               index.shape(), covered);
-      lists_.push_back({true_places(index), next_, std::max<int64_t>(index.dim(), 1)});
+      lists_.push_back({true_places("a subscript with a mask", index), next_, std::max<int64_t>(index.dim(), 1)});
     }
     next_ += lists_.back().span;
   }

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <kiln/autocast.h>
-#include <kiln/tensor.h>
+
+#include "tensor_arrays.h"
 
 namespace kiln {
-
-inline bool is_bfloat16(const Tensor& tensor) { return tensor.defined() && tensor.dtype() == DType::BFloat16; }
 
 /// For softmax, the losses and what else needs more than 8 bits between its steps: calls `function` with its bfloat16
 /// tensors widened. The result is rounded again, unless autocast is on or an argument was float32.

@@ -107,6 +107,12 @@ struct Dense final : Operator {
     pass.set(2, dy);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    if (shape.size() == 2) return c.node("Gemm", c.inputs(), {{"transB", 1}});
+    const onnx::Value product = c.node("MatMul", {c.input(0), c.transpose(c.input(1), {1, 0})});
+    return c.input(2).defined() ? c.node("Add", {product, c.input(2)}) : product;
+  }
+
   product::Layer layer(bool inference) const {
     const int64_t rows = shape.numel() / shape.back();
     return {kOp, route, {rows, inputs}, {rows, shape.back()}, inference, narrows, input_type, output_type()};

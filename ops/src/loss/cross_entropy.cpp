@@ -37,8 +37,9 @@ void check_class_weights(const char* op, const Tensor& weights, const Array& sco
 }
 
 /// The class indices as contiguous int64, and how many of them are not ignored.
-std::pair<Array, int64_t> checked_labels(const char* op, const Array& target, const Shape& logits,
-                                         int64_t ignore_index) {
+std::pair<Tensor, int64_t> checked_labels(const char* op, const Tensor& given, const Shape& logits,
+                                          int64_t ignore_index) {
+  const Array& target = array_of(op, given);
   Shape positions = logits;
   positions.erase(1);
   require(target.dtype != DType::Bool && !is_floating_point(target.dtype) && target.shape == positions,
@@ -55,7 +56,7 @@ std::pair<Array, int64_t> checked_labels(const char* op, const Array& target, co
     }
     ++counted;
   }
-  return {labels, counted};
+  return {onnx::noted(op, {&given}, wrap(labels), [](onnx::Call& c) { return c.input(0); }), counted};
 }
 
 // The reference is written with tensor operators, so autograd derives its gradients.
@@ -172,6 +173,8 @@ struct CrossEntropy final : Operator {
     pass.set(0, total);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.value_of(composite(c.tensors())); }
+
   /// Ignored rows stay zero, even if the upstream gradient is not finite.
   Tensor scale_of(Backward& pass) const {
     const Tensor upstream = pass.tracked_grad();
@@ -202,8 +205,8 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const CrossEntro
   check_class_weights(kOp, options.weight, logits);
   if (has_probabilities) return with_probabilities(input, target, options);
 
-  const auto [labels, counted] = checked_labels(kOp, wanted, logits.shape, options.ignore_index);
-  return call(CrossEntropy(options, counted), input, wrap(labels), options.weight);
+  const auto [labels, counted] = checked_labels(kOp, target, logits.shape, options.ignore_index);
+  return call(CrossEntropy(options, counted), input, labels, options.weight);
 }
 
 Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions& options) {
@@ -216,7 +219,7 @@ Tensor nll_loss(const Tensor& input, const Tensor& target, const NllLossOptions&
   }
   check_reduction(kName, options.reduction);
   check_class_weights(kName, options.weight, scores);
-  const Tensor labels = wrap(checked_labels(kName, wanted, scores.shape, options.ignore_index).first);
+  const Tensor labels = checked_labels(kName, target, scores.shape, options.ignore_index).first;
   const Tensor counts = labels != options.ignore_index;
   const Tensor classes = where(counts, labels, 0);
   const Tensor shares =

@@ -274,6 +274,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
   require_floating(kOp, x);
   check_reduction(kOp, options.reduction);
   require(x.rank() == 2 || x.rank() == 3, "ctc_loss: log_probs must be [T, N, C] or [T, C], but has shape {}", x.shape);
+  for (const Tensor& given : {log_probs, targets, input_lengths, target_lengths}) onnx::require_constant(kOp, given);
   const bool is_single = x.rank() == 2;
   const Tensor batch = is_single ? log_probs.unsqueeze(1) : log_probs;
   Tensor losses = call(Ctc(checked_sequences(batch.shape(), targets, input_lengths, target_lengths, options.blank),

@@ -13,6 +13,7 @@
 #include "kernels/in_float32.h"
 #include "log.h"
 #include "loss/reduce.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -96,11 +97,18 @@ Tensor weighted(const char* op, const char* name, Tensor values, const Tensor& w
 }
 
 void require_probabilities(const char* name, const Tensor& values) {
+  const onnx::Untraced check;
   if (all(logical_and(values >= 0, values <= 1)).item<bool>()) return;
   for (const double value : values.to_vector<double>()) {
     require(value >= 0 && value <= 1, "binary_cross_entropy: the {} must hold probabilities from 0 to 1, but holds {}",
             name, value);
   }
+}
+
+void require_no_negative_variance(const Tensor& var) {
+  const onnx::Untraced check;
+  const double least = var.numel() == 0 ? 0 : amin(clamp(where(isnan(var), 0, var.detach()), {}, 0)).item<double>();
+  require(least == 0, "gaussian_nll_loss: var must not be negative, but holds {}", least);
 }
 
 }  // namespace
@@ -179,9 +187,8 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor
           "gaussian_nll_loss: var must have the input's shape {}, which may lack the last dimension or have one size "
           "of 1, but has {}",
           shape, given);
-  if (var.numel() > 0 && !(amin(var.detach()).item<double>() >= std::max(options.eps, 0.0))) {
-    const auto least = amin(clamp(where(isnan(var), 0, var.detach()), {}, 0)).item<double>();
-    require(least == 0, "gaussian_nll_loss: var must not be negative, but holds {}", least);
+  if (onnx::is_tracing() || (var.numel() > 0 && !(amin(var.detach()).item<double>() >= std::max(options.eps, 0.0)))) {
+    require_no_negative_variance(var);
     // As in PyTorch, a variance that was raised to eps still gets a gradient.
     variance = variance.to(input.dtype()).clone();
     clamp_(variance.detach(), options.eps);

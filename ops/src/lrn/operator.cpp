@@ -58,6 +58,13 @@ struct ResponseNorm final : autograd::Operator {
 
   void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    // Runtimes have kernels only for this case.
+    if (p.size % 2 == 0 || c.shape(0).size() != 4 || p.alpha <= 0 || p.beta <= 0 || c.input(0).dtype != DType::Float32)
+      return c.value_of(composite(c.tensors()));
+    return c.node("LRN", c.inputs(), {{"size", p.size}, {"alpha", p.alpha}, {"beta", p.beta}, {"bias", p.k}});
+  }
+
   lrn::Problem p;
   const lrn::Kernel* kernel = nullptr;
 };

@@ -45,6 +45,11 @@ struct Chosen final : autograd::Operator {
     pass.set(0, pass.tracked_grad().reshape(plan.kept) / ties * chosen);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    if (c.input(1).defined()) return c.reshape(c.input(1), plan.after);
+    return plan.to_onnx(c, op == Op::Max ? "ReduceMax" : "ReduceMin", c.input(0));
+  }
+
   Plan plan;
   Op op;
   bool ties_nan;
@@ -89,7 +94,12 @@ Tensor extreme_index(const char* op, const Tensor& input, std::optional<int64_t>
     plan.kept = {1};
   }
   const Array wanted = extremes(plan, x, which);
-  return wrap(dispatch(x.dtype, [&]<class T> { return first_places<T>(x, axis, wanted); }).reshape(plan.after));
+  const Array places = dispatch(x.dtype, [&]<class T> { return first_places<T>(x, axis, wanted); });
+  return onnx::noted(op, {&input}, wrap(places.reshape(plan.after)), [&](onnx::Call& c) {
+    const onnx::Value lines = c.promoted(is_flat ? c.reshape(c.input(0), x.shape) : c.input(0));
+    return c.reshape(c.node(which == Op::Max ? "ArgMax" : "ArgMin", {lines}, {{"axis", axis}}, DType::Int64),
+                     plan.after);
+  });
 }
 
 /// `indices` has kept the dimension.
@@ -136,10 +146,12 @@ ValuesAndIndices min(const Tensor& input, detail::Dim dim, const ReduceOptions& 
 
 ValuesAndIndices median(const Tensor& input, detail::Dim dim, const ReduceOptions& options) {
   const Plan plan("median", input, {dim.value}, options);
-  const Tensor has_nan = isnan(wrap(extremes(plan, array_of(plan.op, input), Op::Max)));
+  require_elements(plan);
+  const Tensor has_nan = isnan(amax(input.detach(), dim.value, {.keepdim = true}));
   const int64_t middle = (plan.count - 1) / 2;
   Tensor indices = ranked(plan.op, input, dim.value, {.first = middle, .end = middle + 1});
-  if (any(has_nan).item<bool>()) indices = where(has_nan, argmax(input, dim.value, {.keepdim = true}), indices);
+  if (onnx::is_tracing() || any(has_nan).item<bool>())
+    indices = where(has_nan, argmax(input, dim.value, {.keepdim = true}), indices);
   return at_indices(input, dim.value, indices, plan);
 }
 

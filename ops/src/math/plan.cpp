@@ -10,7 +10,7 @@ Plan::Plan(const char* name, const Tensor& input, const Shape& dims, bool keepdi
     const bool again = std::exchange(is_reduced[wrap_axis(op, dim, before.size())], true);
     require(!again, "{}: {} names a dimension twice", op, dims);
   }
-  Shape reduced;
+
   for (int64_t axis = 0; axis < before.size(); ++axis) {
     (is_reduced[axis] ? reduced : order).push_back(axis);
     if (is_reduced[axis]) count *= std::exchange(kept[axis], 1);

@@ -2,6 +2,7 @@
 
 #include <kiln/tensor.h>
 
+#include "onnx_graph.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -12,7 +13,13 @@ struct Plan {
   /// For a reduction that keeps the input's type.
   Plan(const char* name, const Tensor& input, const Shape& dims, const ReduceOptions& options);
 
+  /// The ONNX operator `type` over these axes.
+  onnx::Value to_onnx(onnx::Builder& builder, const char* type, onnx::Value x) const {
+    return builder.reduce(type, x, reduced, after.size() == before.size());
+  }
+
   const char* op;
+  Shape reduced;  ///< The axes.
   Shape before;
   Shape kept;   ///< With 1 for each reduced axis.
   Shape after;  ///< Without those, unless keepdim.

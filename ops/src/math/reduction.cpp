@@ -26,10 +26,10 @@ using elementwise::Op;
 using elementwise::reduce;
 using elementwise::X;
 
-/// The sum in `dtype`, divided by `divisor`.
+/// The sum or the mean, in `dtype`.
 struct Total final : TypedOperator {
-  Total(const Plan& its_plan, DType type, int64_t its_divisor)
-      : TypedOperator(its_plan.op), plan(its_plan), dtype(type), divisor(its_divisor) {}
+  Total(const Plan& its_plan, DType type, bool averages)
+      : TypedOperator(its_plan.op), plan(its_plan), dtype(type), is_mean(averages) {}
 
   Array forward(Forward& call) override {
     const Array& x = call.input(0);
@@ -37,23 +37,32 @@ struct Total final : TypedOperator {
     Array sums = to_dtype(
         converts ? reduce(Op::Add, elementwise::sum_dtype(dtype), plan.kept, x) : sum_to(x, plan.kept), widened(dtype));
     if (sums.storage == x.storage) sums = clone(sums);
-    if (divisor != 1) compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(divisor)});
+    if (divides()) compiled([](X a, X b) { return a / b; }).run(sums, {sums, Scalar(plan.count)});
     return to_dtype(sums, dtype).reshape(plan.after);
   }
 
   void vjp(Backward& pass) const override {
     const Tensor dy = pass.tracked_grad().reshape(plan.kept);
-    pass.set(0, (divisor == 1 ? dy : dy / divisor).expand(plan.before));
+    pass.set(0, (divides() ? dy / plan.count : dy).expand(plan.before));
   }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    return plan.to_onnx(c, is_mean ? "ReduceMean" : "ReduceSum", c.cast(c.input(0), dtype));
+  }
+
+  bool divides() const { return is_mean && plan.count != 1; }
 
   Plan plan;
   DType dtype;
-  int64_t divisor;
+  bool is_mean;
 };
 
-Tensor total(const Plan& plan, const Tensor& input, int64_t divisor, std::optional<DType> dtype = {}) {
-  if (dtype == DType::Bool) return total(plan, input != 0, divisor) != 0;
-  return call(Total(plan, total_dtype(input.dtype(), dtype), divisor), input);
+constexpr bool kSum = false;
+constexpr bool kMean = true;
+
+Tensor total(const Plan& plan, const Tensor& input, bool is_mean, std::optional<DType> dtype = {}) {
+  if (dtype == DType::Bool) return total(plan, input != 0, is_mean) != 0;
+  return call(Total(plan, total_dtype(input.dtype(), dtype), is_mean), input);
 }
 
 struct Product final : TypedOperator {
@@ -82,6 +91,8 @@ struct Product final : TypedOperator {
     pass.set(0, dy * (before(rows) * flip(before(flip(rows, 1)), 1)).reshape(ordered.shape()).permute(back));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override { return plan.to_onnx(c, "ReduceProd", c.cast(c.input(0), dtype)); }
+
   Plan plan;
   DType dtype;
 };
@@ -97,10 +108,14 @@ constinit const elementwise::Function kPowerOfMagnitude{
 Tensor truths(const Plan& plan, const Tensor& input, Op op) {
   const Array& x = array_of(plan.op, input);
   const DType dtype = op == Op::Add ? DType::Int64 : DType::Bool;
-  if (plan.count == 0) return wrap(filled(plan.after, op == Op::Min ? 1 : 0, dtype));
   const std::array<elementwise::Argument, 1> values{x};
-  return wrap(reduce({op, DType::Bool, dtype, x.shape}, plan.kept, compiled([](X a) { return a; }), values)
-                  .reshape(plan.after));
+  const Array result =
+      plan.count == 0 ? filled(plan.after, op == Op::Min ? 1 : 0, dtype)
+                      : reduce({op, DType::Bool, dtype, x.shape}, plan.kept, compiled([](X a) { return a; }), values)
+                            .reshape(plan.after);
+  return onnx::noted(plan.op, {&input}, wrap(result), [&](onnx::Call& c) {
+    return c.value_of(op == Op::Min ? total(plan, input == 0, kSum) == 0 : total(plan, input != 0, kSum));
+  });
 }
 
 /// A power of values that are not negative, with the gradient 0 at 0, where it would be infinite.
@@ -152,9 +167,8 @@ struct Squares final : Operator {
     keeping.after = plan.kept;
     Tensor deviations = x[0].to(DType::Float64);
     // A second round removes the rounding error of the first mean.
-    for (int round = 0; round < 2 && is_centred; ++round)
-      deviations = deviations - total(keeping, deviations, plan.count);
-    return total(plan, pow(std::move(deviations), 2), 1);
+    for (int round = 0; round < 2 && is_centred; ++round) deviations = deviations - total(keeping, deviations, kMean);
+    return total(plan, pow(std::move(deviations), 2), kSum);
   }
 
   void backward(Backward& pass) const override {
@@ -168,6 +182,7 @@ struct Squares final : Operator {
   }
 
   void vjp(Backward& pass) const override { pass.differentiate(*this); }
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.value_of(composite(c.tensors())); }
 
   Array centres_of(const Array& x) const {
     if (!is_centred) return filled({}, 0, DType::Float64);
@@ -189,13 +204,13 @@ Tensor variance(const char* op, const Tensor& input, const IntOrList& dim, const
 }  // namespace
 
 Tensor sum(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
-  return total(Plan("sum", input, dim, options.keepdim), input, 1, options.dtype);
+  return total(Plan("sum", input, dim, options.keepdim), input, kSum, options.dtype);
 }
 
 Tensor mean(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
   const Plan plan("mean", input, dim, options.keepdim);
   require_floating("mean", {.dtype = options.dtype.value_or(input.dtype())});
-  return total(plan, input, plan.count, options.dtype);
+  return total(plan, input, kMean, options.dtype);
 }
 
 Tensor prod(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
@@ -206,9 +221,11 @@ Tensor prod(const Tensor& input, const IntOrList& dim, const ReduceOptions& opti
 Tensor logsumexp(const Tensor& input, const IntOrList& dim, const ReduceOptions& options) {
   const Plan plan("logsumexp", input, dim, options);
   const DType dtype = widened(floating(input.dtype()));
-  const Tensor largest = wrap(reduce(Op::Max, dtype, plan.kept, array_of(plan.op, input)));
+  const Tensor largest =
+      onnx::noted(plan.op, {&input}, wrap(reduce(Op::Max, dtype, plan.kept, array_of(plan.op, input))),
+                  [&](onnx::Call& c) { return c.reduce("ReduceMax", c.input(0), plan.reduced, true); });
   const Tensor shift = where(isfinite(largest), largest, 0);
-  return (log(sum_of(plan.op, kShiftedExp, dtype, {input, shift}, plan.kept)) + shift)
+  return (log(sum_of(plan.op, kShiftedExp, dtype, {input, shift}, plan.reduced)) + shift)
       .reshape(plan.after)
       .to(floating(input.dtype()));
 }
@@ -251,12 +268,12 @@ Tensor norm(const Tensor& input, double p, const IntOrList& dim, const ReduceOpt
             plan.before);
     return (p > 0 ? amax : amin)(abs(input), dim, {options.keepdim}).to(dtype);
   }
-  if (p == 0) return sum_of(plan.op, kNonzero, DType::Float64, {input}, plan.kept).reshape(plan.after).to(dtype);
-  if (p == 1) return sum_of(plan.op, kMagnitude, dtype, {input}, plan.kept).reshape(plan.after);
+  if (p == 0) return sum_of(plan.op, kNonzero, DType::Float64, {input}, plan.reduced).reshape(plan.after).to(dtype);
+  if (p == 1) return sum_of(plan.op, kMagnitude, dtype, {input}, plan.reduced).reshape(plan.after);
   // The powers may leave float32's range where the norm does not.
   const Tensor sums =
       p == 2 ? call(Squares(plan, false), input)
-             : sum_of(plan.op, kPowerOfMagnitude, DType::Float64, {input, full({}, p, {DType::Float64})}, plan.kept)
+             : sum_of(plan.op, kPowerOfMagnitude, DType::Float64, {input, full({}, p, {DType::Float64})}, plan.reduced)
                    .reshape(plan.after);
   return flat_at_zero_pow(sums, 1 / p).to(dtype);
 }

@@ -97,6 +97,11 @@ struct Scan final : autograd::Operator {
     pass.set(1, of_terms);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    return c.input(0).defined() ? onnx::Value()
+                                : c.node("CumSum", {c.input(1), c.number(axis)}, {{"reverse", backwards}});
+  }
+
   /// In each place, the value that a scan in this direction meets just before it.
   Tensor delayed(const Tensor& x, bool reversed, int start) const {
     const Tensor first = full_like(x.slice(axis, 0, 1), start);

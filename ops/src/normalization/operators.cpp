@@ -61,6 +61,24 @@ struct Norm final : Operator {
     pass.differentiate([&](const Tensors& x) { return normalized(x, DType::Float32); }, dy);
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    const DType dtype = c.input(0).dtype;
+    if (p.is_rms || dtype != DType::Float32) return c.value_of(normalized(c.tensors(), dtype));
+    if (!p.has_groups) {
+      const onnx::Value scale = c.input(1).defined() ? c.input(1) : c.filled(weight_shape, 1, dtype);
+      return c.node("LayerNormalization", {c.input(0), scale, c.input(2)},
+                    {{"axis", -weight_shape.size()}, {"epsilon", p.eps}});
+    }
+    const onnx::Value groups = c.reshape(c.input(0), {p.shape[0], p.groups, p.width()});
+    onnx::Value y =
+        c.node("InstanceNormalization", {groups, c.filled({p.groups}, 1, dtype), c.filled({p.groups}, 0, dtype)},
+               {{"epsilon", p.eps}});
+    y = c.reshape(y, c.shape(0));
+    const Shape spread = join(weight_shape, Shape::filled(c.shape(0).size() - 2, 1));
+    if (c.input(1).defined()) y = c.node("Mul", {y, c.reshape(c.input(1), spread)});
+    return c.input(2).defined() ? c.node("Add", {y, c.reshape(c.input(2), spread)}) : y;
+  }
+
   Tensor normalized(const Tensors& x, DType dtype) const {
     Tensor centred = x[0].to(dtype).reshape({x[0].numel() == 0 ? 0 : p.rows(), p.width()});
     // The second round removes the rounding error of the first mean.
@@ -147,7 +165,7 @@ Tensor instance_norm(const Tensor& input, const Tensor& running_mean, const Tens
   require(pixels.numel() != 1, "instance_norm: it needs more than 1 value in each channel, but the input has shape {}",
           x.shape);
   // Group norm would first make a contiguous input channels-last.
-  Tensor y = x.is_contiguous() && !weight.defined() && !bias.defined()
+  Tensor y = x.is_contiguous() && !weight.defined() && !bias.defined() && !onnx::is_tracing()
                  ? over_last_axes(kOp, input, pixels, {}, {}, options.eps, false)
                  : over_groups(kOp, input, std::max<int64_t>(x.shape[1], 1), weight, bias, options.eps);
   if (running_mean.defined() && y.numel() > 0 && !is_recomputing()) {

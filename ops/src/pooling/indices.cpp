@@ -12,6 +12,7 @@
 #include "operator.h"
 #include "parallel.h"
 #include "pooling/kernels.h"
+#include "pooling/onnx.h"
 #include "profile.h"
 
 namespace kiln {
@@ -157,6 +158,9 @@ struct IndexedMaximum final : Operator {
     pass.set(0,
              call(Move(name, Move::Way::Add, g.input_shape(), is_planar), pass.tracked_grad(), pass.tracked_result(1)));
   }
+
+  /// Of the values alone.
+  onnx::Value to_onnx(onnx::Call& c) const override { return pooling::onnx_form(c, g, c.input(0)); }
 
   PoolGeometry g;
   bool is_planar = false;

@@ -10,6 +10,7 @@
 #include "linear_map.h"
 #include "pooling/indices.h"
 #include "pooling/kernels.h"
+#include "pooling/onnx.h"
 #include "quantized/activations.h"
 
 namespace kiln {
@@ -71,6 +72,7 @@ struct Average {
   Array transposed(const Array& dy, const Shape& /*input*/) const {
     return choose(g, dy).backward(g, to_channels_last(dy), {}, {});
   }
+  onnx::Value to_onnx(onnx::Call& c) const { return pooling::onnx_form(c, g, c.input(0)); }
 
   PoolGeometry g;
 };
@@ -105,6 +107,8 @@ struct Maximum final : autograd::Operator {
         0,
         scatter_into_zeros(dy, 2, clamp(positions, 0), {g.batch, g.channels, volume(g.in)}).reshape(g.input_shape()));
   }
+
+  onnx::Value to_onnx(onnx::Call& c) const override { return pooling::onnx_form(c, g, c.input(0)); }
 
   /// Where in its image each maximum lies, or -1. Each kernel keeps that in a form of its own, which its backward pass
   /// reveals for any set of windows that do not overlap.

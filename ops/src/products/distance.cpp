@@ -9,6 +9,7 @@
 #include "kernels/arguments.h"
 #include "kernels/in_float32.h"
 #include "math/promotion.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -65,34 +66,36 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
   const Tensor a = x1.unsqueeze(-2);
   const Tensor b = x2.mT().contiguous().mT().unsqueeze(-3);
   const Shape shape = broadcast_shapes(kOp, a.shape(), b.shape());
-  Shape kept = shape;
-  kept.back() = 1;
+
   const auto total = [&](const Function& term, std::vector<Tensor> inputs) {
-    return sum_of(kOp, term, first.dtype, std::move(inputs), kept).squeeze(-1);
+    return sum_of(kOp, term, first.dtype, std::move(inputs), {shape.size() - 1}).squeeze(-1);
   };
   if (p == 0 || p == 1) return total(p == 0 ? kDiffers : kGap, {a, b});
   if (p == 2) return apply(kOp, kSquareRoot, total(kSquaredGap, {a, b}));
   if (!std::isinf(p)) return apply(kOp, kRoot, total(kPowerOfGap, {a, b, a.new_full({}, p)}), p);
   const std::array<Argument, 2> points{array_of(kOp, a), array_of(kOp, b)};
-  const Tensor widest = wrap(reduce({Op::Max, first.dtype, first.dtype, shape}, kept, kGap.rule(2).program(), points));
+  const Shape kept = join(shape.slice(0, shape.size() - 1), {1});
+  const Tensor widest = onnx::noted(
+      kOp, {&a, &b}, wrap(reduce({Op::Max, first.dtype, first.dtype, shape}, kept, kGap.rule(2).program(), points)),
+      [&](onnx::Call& c) { return c.value_of(amax(abs(a - b), -1, {.keepdim = true})); });
   return a.requires_grad() || b.requires_grad() ? widest.squeeze(-1) + total(kWidestGap, {a, b, widest})
                                                 : widest.squeeze(-1);
 }
 
 Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, const CosineSimilarityOptions& options) {
   constexpr const char* kOp = "cosine_similarity";
-  Shape kept = broadcast_shapes(kOp, array_of(kOp, x1).shape, array_of(kOp, x2).shape);
+  const Shape whole = broadcast_shapes(kOp, array_of(kOp, x1).shape, array_of(kOp, x2).shape);
   const DType dtype = promote(x1.dtype(), x2.dtype());
   require_floating(kOp, {.dtype = dtype});
-  const int64_t axis = wrap_axis(kOp, options.dim, kept.size());
+  const int64_t axis = wrap_axis(kOp, options.dim, whole.size());
   const auto scale_of = [&](const Tensor& x) {
-    Shape shape = join(Shape::filled(kept.size() - x.dim(), 1), x.shape());
-    if (!shape.empty()) shape[axis] = kept[axis];
+    Shape shape = join(Shape::filled(whole.size() - x.dim(), 1), x.shape());
+    if (!shape.empty()) shape[axis] = whole[axis];
     return 1 / clamp_min(norm(x.to(dtype).expand(shape), 2, axis, {.keepdim = true}), options.eps);
   };
   std::vector inputs{x1, x2, scale_of(x1), scale_of(x2)};
-  if (!kept.empty()) kept[axis] = 1;
-  return sum_of(kOp, kCosineTerm, dtype, std::move(inputs), kept).squeeze(axis);
+
+  return sum_of(kOp, kCosineTerm, dtype, std::move(inputs), whole.empty() ? Shape() : Shape{axis}).squeeze(axis);
 }
 
 Tensor normalize(const Tensor& input, const NormalizeOptions& options) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "math/promotion.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -87,6 +88,11 @@ class Einsum {
   Tensor run() {
     DType dtype = DType::Bool;
     for (const Term& term : terms_) dtype = promote(dtype, term.tensor.dtype());
+    for (const auto& [tensor, labels] : terms_) {
+      for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+        if (tensor.size(axis) != 1) long_labels_ += labels[axis];
+      }
+    }
     for (Term& term : terms_) simplify(term, dtype);
     while (terms_.size() > 1) contract_smallest_pair();
     terms_[0].keep_only(output_);
@@ -124,7 +130,8 @@ class Einsum {
     }
     for (int64_t axis = tensor.dim() - 1; axis >= 0; --axis) {
       const int64_t size = tensor.size(axis);
-      if (size == 1) {
+      // A trace must take the same steps for a batch of one as for any other.
+      if (size == 1 && (!onnx::is_tracing() || has(long_labels_, labels[axis]))) {
         tensor = tensor.squeeze(axis);
         labels.erase(axis, 1);
         continue;
@@ -149,9 +156,10 @@ class Einsum {
     return labels;
   }
 
+  /// In a trace, the first two.
   void contract_smallest_pair() {
     std::tuple<double, size_t, size_t> best{INFINITY, 0, 1};
-    for (size_t b = 1; b < terms_.size(); ++b) {
+    for (size_t b = 1; b < terms_.size() && !onnx::is_tracing(); ++b) {
       for (size_t a = 0; a < b; ++a) {
         const Labels needed = needed_after(a, b);
         double elements = 1;
@@ -185,6 +193,7 @@ class Einsum {
   std::string_view equation_;
   std::vector<Term> terms_;
   Labels output_;
+  Labels long_labels_;  ///< Those whose size is not 1 in some term.
   std::map<char, int64_t> sizes_;
 };
 

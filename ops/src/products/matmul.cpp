@@ -82,6 +82,8 @@ struct Product final : autograd::Operator {
     if (pass.needs(1)) pass.set(1, call(Product(backward_cache), pass.tracked_input(0).transpose(-1, -2), dy));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override { return c.node("MatMul", c.inputs()); }
+
   SignatureCache* cache;
 };
 
@@ -127,9 +129,7 @@ Tensor folded_product(const Tensor& left, const Tensor& right, const Shape& shap
   return product.reshape(sizes_of(order)).permute(back).contiguous();
 }
 
-}  // namespace
-
-Tensor matmul(const Tensor& input, const Tensor& other) {
+Tensor broadcast_product(const Tensor& input, const Tensor& other) {
   const Array& a = array_of(kOp, input);
   const Array& b = array_of(kOp, other);
   require_floating(kOp, a);
@@ -169,6 +169,14 @@ Tensor matmul(const Tensor& input, const Tensor& other) {
     return tensor.expand(join(batch, matrix)).reshape(join({batch.numel()}, matrix));
   };
   return stacked_product(stacked(left, {rows, depth}), stacked(right, {depth, columns})).reshape(shape);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& input, const Tensor& other) {
+  // How it broadcasts depends on the sizes, which ONNX's own operator need not know.
+  return onnx::noted(kOp, {&input, &other}, broadcast_product(input, other),
+                     [](onnx::Call& c) { return c.node("MatMul", c.inputs()); });
 }
 
 }  // namespace kiln

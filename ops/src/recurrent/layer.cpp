@@ -22,6 +22,13 @@ namespace {
 constexpr size_t kWorkspace = 1;
 constexpr int64_t kFewSteps = 2;
 
+/// ONNX's operator for each `Cell`, and the order in which it has PyTorch's gates.
+struct OnnxCell {
+  const char* type;
+  std::array<int64_t, 4> gates;
+};
+constexpr std::array<OnnxCell, 4> kOnnxCells{{{"RNN", {0}}, {"RNN", {0}}, {"GRU", {1, 0, 2}}, {"LSTM", {0, 3, 1, 2}}}};
+
 /// Its inputs are those of `Input`. It has one result, so that checks and derivatives of any order see all of it.
 struct RecurrentLayer final : autograd::Operator {
   explicit RecurrentLayer(const Problem& problem) : Operator(name_of(problem.cell), Kind::Fast), p(problem) {
@@ -103,6 +110,45 @@ struct RecurrentLayer final : autograd::Operator {
   }
 
   void vjp(autograd::Backward& pass) const override { pass.differentiate(*this); }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    using onnx::Value;
+    if (c.input(kWeightHr).defined()) {
+      onnx::require_constant("lstm with a projection and lengths", c.tensors()[kLengths]);
+      return c.value_of(composite(c.tensors()));
+    }
+    const OnnxCell& cell = kOnnxCells[static_cast<size_t>(p.cell)];
+    const int64_t gates = gates_of(p.cell);
+    const DType dtype = c.input(kInput).dtype;
+    // Each argument has a first dimension for the directions.
+    const auto directed = [&](Input i) {
+      return c.input(i).defined() ? c.reshape(c.input(i), join({1}, c.shape(i))) : Value();
+    };
+    const auto reordered = [&](Input i) {
+      if (!c.input(i).defined()) return c.filled({1, gates * p.hidden}, 0, dtype);
+      const Value by_gate = c.reshape(c.input(i), {gates, c.shape(i).numel() / gates});
+      return c.reshape(c.gather(by_gate, 0, c.integers(std::span(cell.gates).first(gates))), join({1}, c.shape(i)));
+    };
+    constexpr int kInt32 = 6;
+    const Value lengths = c.input(kLengths).defined() ? c.node("Cast", {c.input(kLengths)}, {{"to", kInt32}}) : Value();
+    const std::array inputs{c.input(kInput),
+                            reordered(kWeightIh),
+                            reordered(kWeightHh),
+                            c.node("Concat", {reordered(kBiasIh), reordered(kBiasHh)}, {{"axis", 1}}),
+                            lengths,
+                            directed(kState),
+                            directed(kCellState)};
+    const onnx::Attribute variant =
+        p.cell == Cell::Lstm  ? onnx::Attribute("input_forget", 0)
+        : p.cell == Cell::Gru ? onnx::Attribute("linear_before_reset", 1)
+                              : onnx::Attribute::list_of("activations", p.cell == Cell::Tanh ? "Tanh" : "Relu");
+    const Value y = c.node(cell.type, inputs,
+                           {{"hidden_size", p.hidden}, {"direction", p.reverse ? "reverse" : "forward"}, variant});
+    std::vector<Value> parts;
+    for (int32_t i = 0; i < (p.cell == Cell::Lstm ? 3 : 2); ++i)
+      parts.push_back(c.reshape(c.output(y, i, dtype), {-1}));
+    return c.node("Concat", parts, {{"axis", 0}});
+  }
 
   Problem p;
   const Kernels* kernels = nullptr;

@@ -6,6 +6,7 @@
 
 #include "dropout_probability.h"
 #include "kernels/arguments.h"
+#include "onnx_trace.h"
 #include "recurrent/layer.h"
 #include "tensor_arrays.h"
 
@@ -77,11 +78,13 @@ Tensor checked_lengths(const char* op, const Tensor& lengths, const Shape& batch
   if (!lengths.defined()) return {};
   require(lengths.dtype() == DType::Int64 && lengths.shape() == batch,
           "{}: lengths must be int64 of shape {}, but is {} of shape {}", op, batch, lengths.dtype(), lengths.shape());
+  Tensor flat = lengths.flatten();
+  const onnx::Untraced check;
   for (const int64_t length : lengths.to_vector<int64_t>()) {
     require(length >= 1 && length <= steps, "{}: each length must be from 1 to the input's {} steps, but one is {}", op,
             steps, length);
   }
-  return lengths.flatten();
+  return flat;
 }
 
 LstmResult run_network(Cell cell, const Tensor& input, const LstmState& hx,

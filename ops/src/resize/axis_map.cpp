@@ -138,4 +138,21 @@ Array AxisMap::backward(const profile::Label& label, const Array& gradient) cons
   return result;
 }
 
+onnx::Value AxisMap::to_onnx(onnx::Builder& builder, onnx::Value x, int64_t rank, bool maximum) const {
+  const Array sources = Array::empty({output_size, terms}, DType::Int64);
+  const Array weights = Array::empty(join(sources.shape, Shape::filled(rank - axis - 1, 1)), DType::Float64);
+  auto* source = sources.write<int64_t>();
+  auto* weight = weights.write<double>();
+  std::vector<Term> own(terms);
+  for (int64_t slice = 0; slice < output_size; ++slice) {
+    rule(slice, own);
+    for (const Term& term : own) *source++ = term.source, *weight++ = term.weight;
+  }
+  if (terms == 1) return builder.gather(x, axis, builder.constant(sources.select(1, 0)));
+  const onnx::Value picked = builder.gather(x, axis, builder.constant(sources));
+  if (maximum) return builder.reduce("ReduceMax", picked, {axis + 1}, false);
+  const onnx::Value weighted = builder.node("Mul", {picked, builder.constant(to_dtype(weights, x.dtype))});
+  return builder.reduce("ReduceSum", weighted, {axis + 1}, false);
+}
+
 }  // namespace kiln

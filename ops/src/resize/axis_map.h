@@ -4,6 +4,7 @@
 #include <span>
 
 #include "array.h"
+#include "onnx_graph.h"
 #include "profile.h"
 
 namespace kiln {
@@ -26,6 +27,8 @@ struct AxisMap {
   void apply(const profile::Label& label, const Array& input, const Array& result) const;
   /// The gradient of the input, with its axes in memory in the order of `gradient`'s.
   Array backward(const profile::Label& label, const Array& gradient) const;
+  /// The same of a value of this rank. With `maximum` it takes the largest of the terms, and ignores their weights.
+  onnx::Value to_onnx(onnx::Builder& builder, onnx::Value x, int64_t rank, bool maximum = false) const;
 };
 
 }  // namespace kiln

@@ -61,6 +61,13 @@ struct GridSample final : Operator {
     pass.set(1, stack(slopes, -1));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    return c.node("GridSample", c.inputs(),
+                  {{"mode", std::array{"nearest", "linear", "cubic"}[s.taps / 2]},
+                   {"padding_mode", std::array{"zeros", "border", "reflection"}[static_cast<size_t>(s.outside)]},
+                   {"align_corners", s.align_corners}});
+  }
+
   Array map(bool to_image, const Array& x, const Array& points) const {
     const Shape& shape = to_image ? image : samples;
     Array y = s.is_channels_last() ? Array::channels_last(shape, x.dtype) : Array::empty(shape, x.dtype);

@@ -261,6 +261,24 @@ struct Resampling {
     return dy;
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    onnx::Value x = c.input(0);
+    // ONNX's operator serves where no rounding can tell it from PyTorch's.
+    const auto suits = [&](const Axis& axis) {
+      const bool repeats = axis.out % axis.in == 0 && std::has_single_bit(static_cast<uint64_t>(axis.out / axis.in));
+      return axis.has_natural_step() && (picks(mode) ? repeats : mode == Mode::Linear && axis.out > 1);
+    };
+    if (x.dtype == DType::Float32 && std::ranges::all_of(axes, suits)) {
+      const char* centres = align_corners ? "align_corners" : "half_pixel";
+      return c.node("Resize", {x, {}, {}, c.integers(shape)},
+                    {{"mode", picks(mode) ? "nearest" : "linear"},
+                     {"coordinate_transformation_mode", picks(mode) ? "asymmetric" : centres},
+                     {"nearest_mode", "floor"}});
+    }
+    for (const AxisMap& map : maps_of(axes, mode, align_corners)) x = map.to_onnx(c, x, shape.size());
+    return x;
+  }
+
   Shape shape;
   std::vector<Axis> axes;
   Mode mode;

@@ -112,6 +112,19 @@ struct OwnValues {
     });
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    onnx::Value x = c.input(0);
+    for (const auto& [axis, pieces] : axes) {
+      std::vector<int64_t> sources;
+      for (const Piece& piece : pieces) {
+        const int64_t first = piece.step < 0 ? piece.source + piece.length - 1 : piece.source;
+        for (int64_t i = 0; i < piece.length; ++i) sources.push_back(first + (i * piece.step));
+      }
+      x = c.gather(x, axis, c.integers(sources));
+    }
+    return x;
+  }
+
   std::vector<Sides> all;
   std::vector<Pieces> axes;
 };
@@ -125,6 +138,14 @@ struct ConstantPad final : autograd::TypedOperator {
     ConstantPad back(all, 0);
     for (Sides& sides : back.all) sides = {sides.axis, -sides.before, -sides.after};
     pass.set(0, call(std::move(back), pass.tracked_grad()));
+  }
+
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    const int64_t rank = c.shape(0).size();
+    std::vector<int64_t> amounts(2 * rank);
+    for (const Sides& sides : all) amounts[sides.axis] = sides.before, amounts[rank + sides.axis] = sides.after;
+    const onnx::Value x = c.input(0);
+    return all.empty() ? x : c.node("Pad", {x, c.integers(amounts), c.number(value, x.dtype)});
   }
 
   std::vector<Sides> all;

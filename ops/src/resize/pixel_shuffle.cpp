@@ -33,6 +33,14 @@ struct Shuffle {
   }
   Array transposed(const Array& dy, const Shape& /*input*/) const { return Shuffle{r, !widens}.apply(dy); }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    const Shape& x = c.shape(0);
+    const Shape& y = c.result_shape();
+    const onnx::Value cells =
+        c.reshape(c.input(0), widens ? Shape{x[0], y[1], r, r, x[2], x[3]} : Shape{x[0], x[1], y[2], r, y[3], r});
+    return c.reshape(c.transpose(cells, widens ? Shape{0, 1, 4, 2, 5, 3} : Shape{0, 1, 3, 5, 2, 4}), y);
+  }
+
   /// For channels-last arrays, where `copy` would move runs of only `r` elements.
   template <class T>
   void move_pixels(const T* from, T* to, const Shape& deep) const {

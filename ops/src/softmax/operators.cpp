@@ -134,6 +134,11 @@ struct Softmax final : autograd::Operator {
     pass.set(0, p.is_log ? dy - exp(y) * total : y * (dy - total));
   }
 
+  onnx::Value to_onnx(onnx::Call& c) const override {
+    if (c.shape(0).empty()) return c.value_of(composite(c.tensors()));
+    return c.node(p.is_log ? "LogSoftmax" : "Softmax", c.inputs(), {{"axis", axis}});
+  }
+
   int64_t axis;
   Problem p;
 };

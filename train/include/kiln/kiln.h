@@ -1,6 +1,6 @@
 #pragma once
 
-// All of Kiln.
+// All of Kiln, except the headers that need another library: dlpack.h, eigen.h and gtest.h.
 
 #include <kiln/autocast.h>
 #include <kiln/autograd.h>
@@ -16,6 +16,7 @@
 #include <kiln/graph.h>
 #include <kiln/image.h>
 #include <kiln/nn.h>
+#include <kiln/onnx.h>
 #include <kiln/ops.h>
 #include <kiln/optim.h>
 #include <kiln/profiler.h>
