@@ -39,7 +39,11 @@ struct Expand {
   Array view_of(const Array& whole) const { return whole.expand(shape); }
   Array apply(const Array& x) const { return view_of(x); }
   static Array transposed(const Array& dy, const Shape& input) { return sum_to(dy, input); }
-  onnx::Value to_onnx(onnx::Call& c) const { return c.expand(c.input(0), shape); }
+  onnx::Value to_onnx(onnx::Call& c) const {
+    // ONNX Runtime drops an Expand from 1 to 0 as if it did nothing.
+    const bool empties = shape.numel() == 0 && c.shape(0).numel() > 0;
+    return empties ? c.filled(shape, 0, c.input(0).dtype) : c.expand(c.input(0), shape);
+  }
 
   Shape shape;
 };

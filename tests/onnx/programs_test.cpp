@@ -7,9 +7,6 @@
 namespace kiln {
 namespace {
 
-/// docs/onnx.md lists these.
-constexpr const char* kRefused = "XXX";
-
 TEST(OnnxPrograms, AreExportedOrRefusedByName) {
   const char* folder = std::getenv("KILN_ONNX_PROGRAMS");
   for (const auto& entry : std::filesystem::directory_iterator(folder != nullptr ? folder : KILN_PROGRAMS_DIR)) {
@@ -24,12 +21,15 @@ TEST(OnnxPrograms, AreExportedOrRefusedByName) {
       // Other values, so that none can pass for a constant.
       examples.push_back(is_floating_point(input.dtype()) ? input * 0.9 : input);
     }
-    OnnxCase exported(path.stem(), model, [&](std::vector<Tensor>& x) { return model.call(x); });
+    const std::string name = path.stem();
+    // ONNX leaves open whether NaN is a maximum.
+    if (name.find("max_pool") != std::string::npos) inputs[0] = where(isnan(inputs[0]), 0, inputs[0]);
+    OnnxCase exported("program-" + name, model, [&](std::vector<Tensor>& x) { return model.call(x); });
     try {
       if (exported.save_for_any_batch_or_one(examples)) exported.add_call_on_other_batch(inputs);
       exported.add_call(inputs);
     } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::ContainsRegex(kRefused)) << path.stem();
+      EXPECT_THAT(error.what(), testing::ContainsRegex(kRefusedInOnnx)) << name;
     }
   }
 }

@@ -57,6 +57,11 @@ TEST(OnnxTracing, FollowsTheBatchSize) {
   check("unchanged", [](Tensor x) { return x; });
 }
 
+TEST(OnnxTracing, KeepsZerosThatArePaddedBeforePooling) {
+  check("padded_maximum", [](Tensor x) { return max_pool2d(pad(x.view({-1, 1, 2, 2}), {1, 1, 1, 1}), 2); });
+  check("padded_average", [](Tensor x) { return avg_pool2d(pad(x.view({-1, 1, 2, 2}), {1, 1, 1, 1}), 2); });
+}
+
 TEST(OnnxTracing, KeepsABatchOfOneThatSqueezeWouldDrop) {
   Lambda model([](Tensor x) { return sum(x, 1, {.keepdim = true}).squeeze(); });
   OnnxCase exported("tracing-squeeze", model, [&](Tensors& x) { return Tensors{model(x[0])}; });
@@ -76,6 +81,11 @@ TEST(OnnxTracing, FollowsWritesThroughViews) {
     x.detach().slice(1, 1, 4, 2).t().mul_(3);
     relu_(x.narrow(1, 0, 2));
     return x;
+  });
+  check("mask", [](Tensor x) {
+    index_put_(x, {x > 1}, 0);
+    index_put_(x, {indexing::Slice(), x[0] > 0}, 2, {.accumulate = true});
+    return index_put_(x, {x.select(1, 0) < 0}, amax(x));
   });
   check("diagonal", [](Tensor x) {
     const Tensor y = x.view({-1, 2, 2}).exp();

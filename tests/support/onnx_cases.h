@@ -10,6 +10,13 @@
 
 namespace kiln {
 
+/// Matches the refusals that docs/onnx.md lists. Any other is an operator that has lost its form.
+inline constexpr const char* kRefusedInOnnx =
+    "(cumprod|lgamma|digamma|erfinv|erfc|linalg::[a-z_]+|fold|embedding_bag|ctc_loss|max_unpool.d|nonzero|masked_"
+    "select|"
+    "with a mask|unique|bincount|repeat_interleave|uniform_) has no ONNX form|max_pool.d has no ONNX form for a result|"
+    "draws random numbers|updates its running statistics|higher_order.cond.* reads a value";
+
 /// An exported model, and calls of it with Kiln's results. tests/onnx/check.py repeats those in ONNX Runtime.
 class OnnxCase : Scoped {
  public:

@@ -20,6 +20,12 @@ struct Rounding {
   }
   Array transposed(const Array& dy, const Shape& /*input*/) const { return apply(dy); }
 
+  onnx::Value to_onnx(onnx::Call& c) const {
+    constexpr int64_t kFloat16 = 10;
+    const int64_t narrow = is_bf16 ? onnx::type_code(DType::BFloat16) : kFloat16;
+    return c.node("Cast", {c.node("Cast", c.inputs(), {{"to", narrow}})}, {{"to", onnx::type_code(c.input(0).dtype)}});
+  }
+
   bool is_bf16;
 };
 

@@ -1,3 +1,4 @@
+#include <kiln/ops/arithmetic.h>
 #include <kiln/ops/creation.h>
 #include <kiln/ops/indexing.h>
 #include <kiln/ops/subscript.h>
@@ -5,6 +6,7 @@
 #include <algorithm>
 
 #include "indexing/places.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -156,12 +158,33 @@ class Subscript {
   int64_t span_ = 0;
 };
 
+/// The mask of a subscript like [:, :, mask], in a shape that broadcasts to `whole`. Undefined for any other subscript.
+Tensor lone_mask(const Shape& whole, const Indices& indices) {
+  const auto is_all = [](const Index& index) {
+    const auto* slice = std::get_if<Slice>(&index.item);
+    return slice != nullptr && !slice->start && !slice->stop && slice->step == 1;
+  };
+  const int64_t first = std::ranges::find_if_not(indices, is_all) - indices.begin();
+  const auto* mask = first + 1 == std::ssize(indices) ? std::get_if<Tensor>(&indices.back().item) : nullptr;
+  if (mask == nullptr || mask->dtype() != DType::Bool) return {};
+  const int64_t end = first + mask->dim();
+  if (end > whole.size() || mask->shape() != whole.slice(first, end)) return {};
+  return mask->view(join(mask->shape(), Shape::filled(whole.size() - end, 1)));
+}
+
 }  // namespace
 
 Tensor index(const Tensor& input, const Indices& indices) { return Subscript("index", input, indices).read(); }
 
 Tensor index_put_(Tensor self, const Indices& indices, Operand values, const IndexPutOptions& options) {
-  Subscript("index_put_", self, indices).write(values, options.accumulate);
+  constexpr const char* kOp = "index_put_";
+  // One value needs no list of places, whose length a trace could not follow.
+  if (const Tensor mask = onnx::is_tracing() ? lone_mask(self.shape(), indices) : Tensor(); mask.defined()) {
+    const Tensor value = as_tensor(kOp, values, self.dtype()).to(self.dtype());
+    if (value.numel() == 1)
+      return self.copy_(where(mask, options.accumulate ? self + value.view({}) : value.view({}), self));
+  }
+  Subscript(kOp, self, indices).write(values, options.accumulate);
   return self;
 }
 

@@ -47,6 +47,7 @@ struct Total final : TypedOperator {
   }
 
   onnx::Value to_onnx(onnx::Call& c) const override {
+    if (is_mean && plan.count == 0) return c.filled(plan.after, NAN, dtype);  // ONNX leaves this undefined.
     return plan.to_onnx(c, is_mean ? "ReduceMean" : "ReduceSum", c.cast(c.input(0), dtype));
   }
 

@@ -66,7 +66,11 @@ struct Norm final : Operator {
     if (p.is_rms || dtype != DType::Float32) return c.value_of(normalized(c.tensors(), dtype));
     if (!p.has_groups) {
       const onnx::Value scale = c.input(1).defined() ? c.input(1) : c.filled(weight_shape, 1, dtype);
-      return c.node("LayerNormalization", {c.input(0), scale, c.input(2)},
+      // ONNX Runtime takes the variance as E[x^2] - E[x]^2, which cancels if the mean is large.
+      Shape axes = Shape::filled(weight_shape.size(), 0);
+      std::iota(axes.begin(), axes.end(), -axes.size());
+      const onnx::Value centred = c.node("Sub", {c.input(0), c.reduce("ReduceMean", c.input(0), axes, true)});
+      return c.node("LayerNormalization", {centred, scale, c.input(2)},
                     {{"axis", -weight_shape.size()}, {"epsilon", p.eps}});
     }
     const onnx::Value groups = c.reshape(c.input(0), {p.shape[0], p.groups, p.width()});

@@ -51,6 +51,12 @@ Array multiply(SignatureCache& cache, const Array& left, const Array& right) {
   return result;
 }
 
+onnx::Value onnx_product(onnx::Call& c) {
+  if (c.input(0).dtype != DType::Float64) return c.node("MatMul", c.inputs());
+  // The reshapes keep ONNX Runtime from fusing in a transpose, for which it has no float64 kernel.
+  return c.node("MatMul", {c.reshape(c.input(0), c.shape(0)), c.reshape(c.input(1), c.shape(1))});
+}
+
 /// Of two matrices, or of two stacks of as many.
 struct Product final : autograd::Operator {
   explicit Product(SignatureCache& its_cache = forward_cache) : Operator(kOp, Kind::Fast), cache(&its_cache) {
@@ -82,7 +88,7 @@ struct Product final : autograd::Operator {
     if (pass.needs(1)) pass.set(1, call(Product(backward_cache), pass.tracked_input(0).transpose(-1, -2), dy));
   }
 
-  onnx::Value to_onnx(onnx::Call& c) const override { return c.node("MatMul", c.inputs()); }
+  onnx::Value to_onnx(onnx::Call& c) const override { return onnx_product(c); }
 
   SignatureCache* cache;
 };
@@ -176,7 +182,7 @@ Tensor broadcast_product(const Tensor& input, const Tensor& other) {
 Tensor matmul(const Tensor& input, const Tensor& other) {
   // How it broadcasts depends on the sizes, which ONNX's own operator need not know.
   return onnx::noted(kOp, {&input, &other}, broadcast_product(input, other),
-                     [](onnx::Call& c) { return c.node("MatMul", c.inputs()); });
+                     [](onnx::Call& c) { return onnx_product(c); });
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include <kiln/ops/resize.h>
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "array_math.h"
@@ -145,7 +146,10 @@ struct ConstantPad final : autograd::TypedOperator {
     std::vector<int64_t> amounts(2 * rank);
     for (const Sides& sides : all) amounts[sides.axis] = sides.before, amounts[rank + sides.axis] = sides.after;
     const onnx::Value x = c.input(0);
-    return all.empty() ? x : c.node("Pad", {x, c.integers(amounts), c.number(value, x.dtype)});
+    // Without its axes, ONNX Runtime merges this into the padding of a pooling that follows, which is not zeros.
+    std::vector<int64_t> axes(rank);
+    std::iota(axes.begin(), axes.end(), 0);
+    return all.empty() ? x : c.node("Pad", {x, c.integers(amounts), c.number(value, x.dtype), c.integers(axes)});
   }
 
   std::vector<Sides> all;

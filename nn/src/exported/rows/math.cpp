@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "exported/table.h"
+#include "onnx_trace.h"
 #include "shapes.h"
 
 namespace kiln::nn::exported {
@@ -22,30 +23,37 @@ Tensor minus(Operand a, Operand b, Scalar alpha) {
   return std::move(a) - (std::move(b) * alpha);
 }
 
-/// A function of the standard library, in float64, with its derivative.
-Tensor mapped(const char* name, X input, double (*function)(double), Tensor (*slope)(X)) {
+/// A function of the standard library, in float64, with its derivative and its name in ONNX, if it has one.
+Tensor mapped(const char* name, const char* in_onnx, X input, double (*function)(double), Tensor (*slope)(X)) {
   const Tensor x = is_floating_point(input.dtype()) ? input : input.to(DType::Float32);
   const auto forward = [&](auto& context) {
     context.save_for_backward({x});
-    Floats values = x.to(DType::Float64).to_vector<double>();
-    std::ranges::transform(values, values.begin(), function);
-    return tensor(values, {x.dtype()}).view(x.shape());
+    Tensor y;
+    {
+      const onnx::Untraced inside;
+      Floats values = x.to(DType::Float64).to_vector<double>();
+      std::ranges::transform(values, values.begin(), function);
+      y = tensor(values, {x.dtype()}).view(x.shape());
+    }
+    return onnx::noted(name, {&x}, y,
+                       [&](onnx::Call& c) { return in_onnx != nullptr ? c.node(in_onnx, c.inputs()) : onnx::Value(); });
   };
   return autograd::apply(name, {x}, forward,
                          [slope](auto& context, X gradient) { return Tensors{gradient * slope(context.saved(0))}; });
 }
 
 Tensor inverse_sinh(X input) {
-  return mapped("asinh", input, std::asinh, [](X x) { return rsqrt(square(x) + 1); });
+  return mapped("asinh", "Asinh", input, std::asinh, [](X x) { return rsqrt(square(x) + 1); });
 }
 Tensor inverse_cosh(X input) {
-  return mapped("acosh", input, std::acosh, [](X x) { return rsqrt((x - 1) * (x + 1)); });
+  return mapped("acosh", "Acosh", input, std::acosh, [](X x) { return rsqrt((x - 1) * (x + 1)); });
 }
 Tensor inverse_tanh(X input) {
-  return mapped("atanh", input, std::atanh, [](X x) { return 1 / ((1 - x) * (1 + x)); });
+  return mapped("atanh", "Atanh", input, std::atanh, [](X x) { return 1 / ((1 - x) * (1 + x)); });
 }
 Tensor complementary_erf(X input) {
-  return mapped("erfc", input, std::erfc, [](X x) { return exp(-square(x)) * (-2 * std::numbers::inv_sqrtpi); });
+  return mapped("erfc", nullptr, input, std::erfc,
+                [](X x) { return exp(-square(x)) * (-2 * std::numbers::inv_sqrtpi); });
 }
 
 /// Two to the power of a count, as two factors that each fit. A negative count shifts every bit out.
