@@ -25,8 +25,8 @@ address() {
   local preload="$CONDA_PREFIX/lib/libasan.so:$root/build-address/lib/libkiln.so"
   export LSAN_OPTIONS=suppressions=$root/scripts/leaks.supp:print_suppressions=0
   # These would take minutes here, to repeat paths that other tests take.
-  local -x GTEST_FILTER='-*/Operator.PassesGrad*:*Awkward*:LongAxes.*:Accuracy.*:Growth.*:BroadcastDraws.*'
-  printf '%s\0' "$root"/build/bin/{ops,autograd,cache,engine,nn,train,base}_test |
+  local -x GTEST_FILTER='-*/Operator.PassesGrad*:*Awkward*:LongAxes.*:Accuracy.*:Growth.*:BroadcastDraws.*:OnnxModels.TheExamples'
+  printf '%s\0' "$root"/build/bin/{ops,autograd,cache,engine,nn,train,onnx,base}_test |
     xargs -0 -n 1 -P "$(nproc)" env LD_PRELOAD="$preload"
   for cases in "$root"/tests/parity/cases/*/; do LD_PRELOAD=$preload "$root/build/bin/kiln_parity" "$cases"; done
 }

@@ -48,6 +48,10 @@ void refuse(std::string_view op, std::string_view reason);
 /// The same for an operator that reads the values of `input`, if those depend on the trace's inputs.
 void require_constant(std::string_view op, const Tensor& input, std::string_view reason = "has no ONNX form");
 
+inline constexpr const char* kReadsValue =
+    "reads a value that depends on the inputs, which the file would hold as a constant. Use tensor operators, such as "
+    "where";
+
 /// Hides from a trace what only checks arguments, and so has no part in any result.
 class Untraced : Scoped {
  public:
@@ -67,6 +71,7 @@ class Refusal : public Error {
 struct Traced {
   Graph graph;
   int64_t elements = 0;  ///< In the results of all operators: a measure of the work.
+  int64_t largest = 0;   ///< In the largest of them: a measure of the memory.
 };
 
 /// Calls `function` once. The constants among `state` get its names.

@@ -11,13 +11,6 @@
 #include "tensor_impl.h"
 
 namespace kiln {
-namespace {
-
-constexpr const char* kReadInTrace =
-    "reads a value that depends on the inputs, which the file would hold as a constant. Use tensor operators, such as "
-    "where";
-
-}  // namespace
 
 const std::shared_ptr<TensorImpl>& TensorImpl::of(std::string_view op, const Tensor& tensor) {
   require(tensor.defined(), "{}: a tensor is undefined (it was never assigned, or was moved from)", op);
@@ -101,12 +94,12 @@ int64_t Tensor::whole_item(int64_t lowest, uint64_t highest) const {
 void Tensor::read_item(void* value, DType dtype) const {
   const Array& array = array_of("item", *this);
   require(array.numel() == 1, "item: the tensor must have one element, but has shape {}", array.shape);
-  onnx::require_constant("item()", *this, kReadInTrace);
+  onnx::require_constant("item()", *this, onnx::kReadsValue);
   read_all(value, dtype);
 }
 
 void Tensor::read_all(void* values, DType dtype) const {
-  onnx::require_constant("to_vector()", *this, kReadInTrace);
+  onnx::require_constant("to_vector()", *this, onnx::kReadsValue);
   const Array plain = to_contiguous(to_dtype(array_of("to_vector", *this), dtype));
   if (requires_grad()) ++autograd::modes().untracked_reads;
   if (plain.numel() > 0) std::memcpy(values, plain.read_bytes(), static_cast<size_t>(plain.numel()) * size_of(dtype));
@@ -114,7 +107,7 @@ void Tensor::read_all(void* values, DType dtype) const {
 
 void* Tensor::memory(DType dtype, bool for_writing) const {
   const Array& array = array_of("data", *this);
-  onnx::require_constant("data()", *this, kReadInTrace);
+  onnx::require_constant("data()", *this, onnx::kReadsValue);
   require(array.dtype == dtype, "data: {} elements were asked of a {} tensor{}", dtype, array.dtype,
           array.dtype == DType::BFloat16       ? "; convert it with to(), or use to_vector()"
           : Float64Scope::current() == nullptr ? ""

@@ -91,11 +91,11 @@ struct Diagonal {
       if (axis != rows && axis != columns) order.push_back(axis);
     }
     Shape flat = c.result_shape();
-    const int64_t length = std::exchange(flat.back(), whole[rows] * whole[columns]);
-    const int64_t first = offset > 0 ? offset : -offset * whole[columns];
-    const int64_t step = whole[columns] + 1;
-    return c.slice(c.reshape(c.transpose(c.input(0), join(order, {rows, columns})), flat), -1, first,
-                   first + (length * step), step);
+    // No constant is a product of two sizes, since both may be the batch size.
+    const int64_t length = std::exchange(flat.back(), whole.numel() > 0 ? -1 : whole[rows] * whole[columns]);
+    const onnx::Value steps = c.node("Mul", {c.range(length), c.number(whole[columns] + 1)});
+    const onnx::Value places = c.node("Add", {steps, c.number(offset > 0 ? offset : -offset * whole[columns])});
+    return c.gather(c.reshape(c.transpose(c.input(0), join(order, {rows, columns})), flat), -1, places);
   }
 
   int64_t offset;

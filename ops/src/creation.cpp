@@ -1,4 +1,5 @@
 #include <kiln/autograd.h>
+#include <kiln/ops/arithmetic.h>
 #include <kiln/ops/creation.h>
 
 #include <algorithm>
@@ -218,9 +219,16 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
   for (const double bound : {start, end}) require_fits("linspace", bound, options.dtype.value_or(DType::Float32));
-  return sequence("linspace", steps, options, [&](int64_t i) {
+  const auto value = [&](int64_t i) {
     return i == 0 ? start : std::lerp(start, end, static_cast<double>(i) / static_cast<double>(steps - 1));
-  });
+  };
+  const auto form = [&](onnx::Call& c) {
+    // Truncation to integers would magnify another rounding.
+    if (!is_floating_point(options.dtype.value_or(DType::Float32))) return onnx::Value();
+    const Tensor share = arange(steps, {DType::Float64}) / clamp_min(full({}, steps - 1, {DType::Float64}), 1);
+    return c.value_of((start * (1 - share)) + (end * share));
+  };
+  return sequence("linspace", steps, options, value, form);
 }
 
 Tensor logspace(double start, double end, int64_t steps, double base, const TensorOptions& options) {

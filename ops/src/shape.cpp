@@ -38,7 +38,10 @@ Tensor tiled(const char* op, const Tensor& input, const Shape& repeats) {
   for (int64_t axis = repeats.size() - 1; axis >= 0; --axis) {
     if (repeats[axis] != 1) x = repeat_blocks(op, x, axis, axis, repeats[axis]);
   }
-  return x.is_same(whole) ? x.clone() : x;
+  // A count of 1 may be the batch size.
+  return onnx::noted(op, {&whole}, x.is_same(whole) ? x.clone() : x, [&](onnx::Call& c) {
+    return shape.empty() ? c.input(0) : c.node("Tile", {c.input(0), c.integers(repeats)});
+  });
 }
 
 struct Roll {

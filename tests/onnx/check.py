@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import TestCase
 
 import numpy as np
 import onnx
@@ -45,6 +46,10 @@ def check(path):
             missing = set(expected.get("initializers", "").split()) - initializers
             assert not missing, f"it lacks the initializers {missing}"
             feed = {port.name: file.get_tensor(f"input.{i}") for i, port in enumerate(session.get_inputs())}
+            if "fails" in expected:
+                with TestCase().assertRaisesRegex(Exception, expected["fails"]):
+                    session.run(None, feed)
+                continue
             outputs = session.run(None, feed)
             assert len(feed) + len(outputs) == len(file.keys()), f"it has {len(feed)} inputs and {len(outputs)} outputs"
             for i, output in enumerate(outputs):
@@ -53,7 +58,7 @@ def check(path):
 
 
 def main():
-    onnxruntime.set_default_logger_severity(3)
+    onnxruntime.set_default_logger_severity(4)
     with tempfile.TemporaryDirectory() as folder:
         status = subprocess.run(sys.argv[1:], env={**os.environ, "KILN_ONNX_CASES": folder}, check=False).returncode
         files = sorted(Path(folder).glob("*.onnx"))

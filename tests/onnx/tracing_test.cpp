@@ -54,7 +54,35 @@ TEST(OnnxTracing, FollowsTheBatchSize) {
   check("all_but_one", [](Tensor x) { return cat({x.narrow(0, 1, x.size(0) - 1), x.narrow(0, 0, 1)}); });
   check("number", [](Tensor x) { return tensor(x.size(0)); });
   check("einsum", [](Tensor x) { return einsum("bi,bj,bk->bik", {x, x, x}); });
+  check("repeat", [](Tensor x) { return cat({repeat(arange(4).exp(), {x.size(0), 1}), tile(x, 2)}, 1); });
+  check("distances", [](Tensor x) { return cdist(x, eye(4)); });
+  check("similarities", [](Tensor x) {
+    const Tensor pairs = matmul(x, x.t());
+    const Tensor own = pairs.diagonal().clone();
+    pairs.diagonal().fill_(0);
+    return pairs + own;
+  });
+  check("none_left", [](Tensor x) { return sum(x.slice(0, 1).view({x.size(0) - 1, 2, 2}), 0); });
+  check("linspace", [](Tensor x) { return x * linspace(-1, 2, x.size(0)).unsqueeze(1); });
   check("unchanged", [](Tensor x) { return x; });
+}
+
+TEST(OnnxTracing, KeepsTheDigitsOfSmallAndLargeNumbers) {
+  check("small_sigmoid", [](Tensor x) { return log(sigmoid(x - 20)); });
+  const auto large = [](const Tensor& x) { return floor(x * 64).to(DType::Int64) * 123'000'001; };
+  check("large_clamped", [&](Tensor x) { return clamp(large(x), 7, INT64_MAX) + minimum(large(x), large(-x)); });
+  check("large_extremes", [&](Tensor x) { return amax(large(x), 1) + amin(large(x), 1) + max(large(x)); });
+  check("large_sums", [&](Tensor x) { return sum(large(x), 1, {.keepdim = true}) + cumsum(large(x), 1); });
+  check("large_order", [&](Tensor x) { return sort(large(x)).values; });
+}
+
+TEST(OnnxTracing, FailsOnInputsWhoseBatchesDiffer) {
+  nn::Identity no_state;
+  OnnxCase exported("tracing-two_batches", no_state,
+                    [](Tensors& x) { return Tensors{x[0] - (sum(x[1], 0) / x[1].size(0))}; });
+  exported.save({randn({4, 3}), randn({4, 3})});
+  exported.add_call({randn({6, 3}), randn({6, 3})});
+  exported.add_call({randn({6, 3}), randn({4, 3})}, {{"fails", "cannot be reshaped"}});
 }
 
 TEST(OnnxTracing, KeepsZerosThatArePaddedBeforePooling) {
@@ -68,6 +96,15 @@ TEST(OnnxTracing, KeepsABatchOfOneThatSqueezeWouldDrop) {
   EXPECT_ERROR("differs at squeeze", exported.save({randn({1, 4})}));
   exported.save({randn({2, 4})});
   exported.add_call({randn({6, 4})}, {{"outputs", "output[batch]"}});
+
+  nn::Linear head(4, 2);
+  OnnxCase pooled("tracing-squeeze_and_head", head, [&](Tensors& x) { return Tensors{head(x[0].squeeze())}; });
+  pooled.save({randn({2, 4, 1})});
+  pooled.add_call({randn({6, 4, 1})});
+  expect_refusal("batches of 4 and 1 the model differs", [](Tensor x) {
+    const Tensor y = x.unsqueeze(1).squeeze();
+    return x.size(0) > 1 ? y - mean(y, 0) : y;
+  });
 }
 
 TEST(OnnxTracing, FollowsWritesThroughViews) {
@@ -133,6 +170,8 @@ TEST(OnnxTracing, SeesThroughFunctionsCheckpointsAndAutocast) {
 TEST(OnnxTracing, RefusesToReadValues) {
   expect_refusal("item() reads a value", [](Tensor x) { return sum(x).item() > 0 ? x : -x; });
   expect_refusal("to_vector() reads a value", [](Tensor x) { return tensor(x.to_vector()); });
+  expect_refusal("allclose reads a value", [](Tensor x) { return allclose(x, zeros_like(x)) ? x : -x; });
+  expect_refusal("equal reads a value", [](Tensor x) { return equal(zeros_like(x), x) ? x : -x; });
   expect_refusal("data() reads a value", [](Tensor x) { return x * x.data<float>()[0]; });
   expect_refusal("item() reads a value", [](Tensor x) {
     const Tensor y = zeros({2});
@@ -172,6 +211,13 @@ TEST(OnnxTracing, RefusesABatchSizeThatItCannotFollow) {
   expect_refusal("the model differs at", [](Tensor x) { return stack(unbind(x)); });
   expect_refusal("batches of 4 and 1 the model differs", [](Tensor x) { return x.size(0) == 1 ? x : -x; });
   expect_refusal("the model differs at", [](Tensor x) { return x.size(0) > 500 ? x : -x; });
+  expect_refusal("the model differs at", [](Tensor x) { return x.size(0) % 16 == 0 ? x : -x; });
+  expect_refusal("batches of 4 and 16 the model differs", [](Tensor x) {
+    Tensors parts;
+    for (int64_t i = 0; i < x.size(0); i += 12)
+      parts.push_back(exp(x.slice(0, i, i + 12).unsqueeze(2) * ones({1 << 18})));
+    return cat(parts);
+  });
 
   Lambda fixed([](Tensor x) { return stack(unbind(x), 1); });
   OnnxCase exported("tracing-fixed", fixed, [&](Tensors& x) { return Tensors{fixed(x[0])}; });
@@ -189,14 +235,16 @@ TEST(OnnxTracing, RefusesStateAndLeavesItAlone) {
   EXPECT_TRUE(equal(total, zeros({4})));
 
   const onnx::SaveOptions fixed{.dynamic_batch = false};
+  expect_refusal("of the same shapes differ at mul", [calls = 0](Tensor x) mutable { return x * ++calls; }, fixed);
   expect_refusal(
-      "two calls on the same inputs differ at mul", [calls = 0](Tensor x) mutable { return x * ++calls; }, fixed);
-  expect_refusal(
-      "two calls on the same inputs differ",
-      [last = zeros({4, 4})](Tensor x) mutable { return x + std::exchange(last, x); }, fixed);
+      "of the same shapes differ", [last = zeros({4, 4})](Tensor x) mutable { return x + std::exchange(last, x); },
+      fixed);
   expect_refusal(
       "computes on another thread", [](Tensor x) { return std::async(std::launch::async, [&] { return -x; }).get(); },
       fixed);
+  expect_refusal(
+      "computes on another thread",
+      [](Tensor x) { return x * std::async(std::launch::async, [&] { return sum(x).item(); }).get(); }, fixed);
 }
 
 TEST(OnnxTracing, RefusesAModelOverTwoGigabytes) {

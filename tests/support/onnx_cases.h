@@ -52,7 +52,7 @@ class OnnxCase : Scoped {
                "batch") != std::string::npos;
   }
 
-  /// `expected` may describe the file's "inputs" and "outputs", and list some of its "initializers".
+  /// `expected` may describe the file's "inputs" and "outputs", list some of its "initializers", or say how it "fails".
   void add_call(const Tensors& inputs, const Metadata& expected = {}) {
     const NoGradGuard no_grad;
     model_->eval();

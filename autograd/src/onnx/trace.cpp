@@ -89,12 +89,12 @@ void Trace::write(Entry& target, Value value) {
   Builder b(traced_.graph, "a write to a view");
   std::vector<const Entry*> views;
   for (const Entry* view = &target; view != &owner; view = view->parent) views.push_back(view);
-  Value places = b.reshape(b.range(owner.shape.numel()), owner.shape);
+  // The graph counts them, since their number may not be linear in the batch size.
+  const Value size = b.node("Size", {owner.value}, {}, DType::Int64);
+  Value places = b.reshape(b.node("Range", {b.number(0), size, b.number(1)}), owner.shape);
   for (const Entry* view : std::views::reverse(views)) places = replay(*view, places);
-  const Shape flat{target.shape.numel()};
-  const Value whole = b.reshape(owner.value, {owner.shape.numel()});
-  owner.value =
-      b.reshape(b.node("ScatterElements", {whole, b.reshape(places, flat), b.reshape(value, flat)}), owner.shape);
+  const auto flat = [&](Value x) { return b.reshape(x, {-1}); };
+  owner.value = b.reshape(b.node("ScatterElements", {flat(owner.value), flat(places), flat(value)}), owner.shape);
 }
 
 Call Trace::call_of(const char* op, Tensors inputs) {
@@ -148,7 +148,7 @@ Tensor Trace::run(autograd::Operator& op, autograd::Door::Copy copy, std::span<T
     entry.writes = entry.owner->writes;
     entry.view = copy(op);
   } else {
-    traced_.elements += result.numel();
+    count(result);
   }
   for (size_t i = first_later; later != nullptr && i < later->size(); ++i) {
     const Tensor& other = (*later)[i];
@@ -160,7 +160,12 @@ Tensor Trace::run(autograd::Operator& op, autograd::Door::Copy copy, std::span<T
 void Trace::note(const char* op, Tensors inputs, const Tensor& result, std::optional<Form> form) {
   Call call = call_of(op, std::move(inputs));
   add(result, result_of(op, call, result, form), op);
+  count(result);
+}
+
+void Trace::count(const Tensor& result) {
   traced_.elements += result.numel();
+  traced_.largest = std::max(traced_.largest, result.numel());
 }
 
 void Trace::note_alias(const Tensor& tensor, const Tensor& twin) {

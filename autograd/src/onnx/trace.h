@@ -51,6 +51,7 @@ class Trace : Scoped {
   Value result_of(const char* op, Call& call, const Tensor& result, std::optional<Form> form);
   Value replay(const Entry& view, Value of_parent);
   void write(Entry& target, Value value);
+  void count(const Tensor& result);
 
   Traced traced_;
   std::deque<Entry> entries_;

@@ -32,7 +32,9 @@ Numbers integers_in(const Array& values) {
 }
 
 bool is_alike(const Node& a, const Node& b, bool may_vary) {
-  if (a.kind != b.kind || a.name != b.name || a.inputs != b.inputs || a.attributes != b.attributes) return false;
+  if (a.kind != b.kind || a.name != b.name || a.inputs != b.inputs) return false;
+  // A Reshape's one attribute allows sizes of 0.
+  if (a.attributes != b.attributes && a.name != "Reshape") return false;
   if (a.kind != Node::Kind::Constant) return true;
   if (a.home != b.home || a.values.shape != b.values.shape || a.values.dtype != b.values.dtype) return false;
   return (may_vary && !a.home && a.values.numel() <= kMostSizes) || have_same_values(a.values, b.values);
@@ -88,7 +90,38 @@ class Varying {
   std::vector<std::pair<int64_t, Numbers>> seen_;
 };
 
+/// The size of the first input's batch. Runtimes do not check that the others have it too, so the graph does.
+Value batch_size_in(Builder& builder, const Graph& graph, const BatchDims& dims) {
+  const auto size_along = [&](Value x, int64_t axis) {
+    return builder.node("Shape", {x}, {{"start", axis}, {"end", axis + 1}}, DType::Int64);
+  };
+  Value size;
+  for (size_t i = 0; i < dims.size(); ++i) {
+    if (!dims[i]) continue;
+    const Value own = size_along(graph.inputs[i], *dims[i]);
+    if (!size.defined()) {
+      size = own;
+      continue;
+    }
+    const Value samples = builder.node("Expand", {builder.number(0), size});
+    size = size_along(builder.node("Reshape", {samples, own}, {{"allowzero", 1}}), 0);
+  }
+  return size;
+}
+
 }  // namespace
+
+bool have_same_operators(const Probe& a, const Probe& b) {
+  const auto origins = [](const Graph& graph) {
+    std::vector<std::string_view> all;
+    for (const Node& node : graph.nodes) {
+      const bool only_moves = node.name == "Reshape" || node.name == "Transpose" || node.name == "Expand";
+      if (node.reads_input && !only_moves && (all.empty() || all.back() != node.origin)) all.push_back(node.origin);
+    }
+    return all;
+  };
+  return origins(a.graph) == origins(b.graph);
+}
 
 std::optional<std::string> first_difference(const Probe& a, const Probe& b) {
   const auto alike = [&](const Node& x, const Node& y) { return is_alike(x, y, a.batch != b.batch); };
@@ -98,12 +131,11 @@ std::optional<std::string> first_difference(const Probe& a, const Probe& b) {
   return a.graph.outputs == b.graph.outputs ? std::nullopt : std::optional<std::string>("the outputs");
 }
 
-Graph with_any_batch(const std::vector<Probe>& probes, size_t input, int64_t axis) {
+Graph with_any_batch(const std::vector<Probe>& probes, const BatchDims& dims) {
   Graph graph = probes[0].graph;
   const size_t count = graph.nodes.size();
   Builder builder(graph, "the batch size");
-  const Value batch_size =
-      builder.node("Shape", {graph.inputs[input]}, {{"start", axis}, {"end", axis + 1}}, DType::Int64);
+  const Value batch_size = batch_size_in(builder, graph, dims);
   const auto generalized = [&](Value value, bool is_shape) {
     const auto varies = [&](const Probe& probe) {
       return !have_same_values(probe.graph.nodes[value.node].values, graph.nodes[value.node].values);
@@ -116,6 +148,9 @@ Graph with_any_batch(const std::vector<Probe>& probes, size_t input, int64_t axi
     return open.defined() ? open : varying.as_line(builder, batch_size);
   };
   for (size_t i = 0; i < count; ++i) {
+    for (const Probe& probe : probes) {
+      if (graph.nodes[i].attributes.empty()) graph.nodes[i].attributes = probe.graph.nodes[i].attributes;
+    }
     for (size_t k = 0; k < graph.nodes[i].inputs.size(); ++k) {
       const Value value = generalized(graph.nodes[i].inputs[k], k == 1 && graph.nodes[i].name == "Reshape");
       graph.nodes[i].inputs[k] = value;

@@ -17,7 +17,6 @@ namespace kiln::onnx {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using BatchDims = std::vector<std::optional<int64_t>>;
 
 constexpr const char* kOp = "onnx::save";
 constexpr const char* kAdvice = "Set dynamic_batch to false for a file with a fixed batch size";
@@ -25,8 +24,9 @@ constexpr const char* kAdvice = "Set dynamic_batch to false for a file with a fi
 /// Two would fit any line.
 constexpr size_t kFewestSizes = 3;
 // Larger batches are tried too, for as long as they are cheap, since a model may treat them otherwise.
-constexpr int64_t kLargeBatch = 1024;
-constexpr int64_t kCheapElements = 1 << 24;
+constexpr std::array<int64_t, 4> kLargeBatches{16, 65, 256, 1025};
+constexpr int64_t kMostElements = 1 << 30;
+constexpr int64_t kLargestTensor = 1 << 26;
 
 BatchDims batch_dims_of(const Tensors& examples, const SaveOptions& options) {
   BatchDims dims = options.batch_dims;
@@ -65,14 +65,14 @@ class Exporter {
     // A model may fill a cache in its first call, so only the later ones must be alike.
     require_fits_in_file(probe(batch_).graph);
     probes_.push_back(probe(batch_));
-    if (const auto origin = first_difference(probes_[0], probe(batch_))) {
+    if (const auto origin = first_difference(probes_[0], probe_with_other_values())) {
       fail(
-          "{}: two calls on the same inputs differ at {}. The model keeps state, draws random numbers, or computes on "
-          "another thread",
+          "{}: two calls on inputs of the same shapes differ at {}. The model keeps state, draws random numbers, or "
+          "computes on another thread",
           kOp, *origin);
     }
     if (has_batch()) try_other_sizes();
-    const Graph graph = has_batch() ? with_any_batch(probes_, leader_, *dims_[leader_]) : probes_[0].graph;
+    const Graph graph = has_batch() ? with_any_batch(probes_, dims_) : probes_[0].graph;
     write_model(graph, ports("input", options.input_names, &Graph::input_shapes),
                 ports("output", options.output_names, &Graph::output_shapes), path);
   }
@@ -81,25 +81,42 @@ class Exporter {
   bool has_batch() const { return leader_ < dims_.size(); }
 
   /// A trace on copies of the examples, whose samples repeat as often as it takes.
-  Probe probe(int64_t batch) {
+  Probe probe(int64_t batch, double scale = 1) {
     Tensors inputs;
     for (size_t i = 0; const Tensor& example : *examples_) {
       const auto dim = dims_[i++];
       inputs.push_back(dim ? index_select(example, *dim, remainder(arange(batch), batch_)).contiguous()
                            : example.clone());
+      if (scale != 1 && is_floating_point(example.dtype())) inputs.back() *= scale;
     }
     Traced traced = trace(function_, std::move(inputs), state_);
-    elements_ = traced.elements;
+    affordable_ = batch * std::min(kMostElements / (traced.elements + 1), kLargestTensor / (traced.largest + 1));
     return {batch, std::move(traced.graph)};
+  }
+
+  /// Shows a value that has got into the graph unseen. The model may reject such inputs.
+  Probe probe_with_other_values() {
+    try {
+      return probe(batch_, 0.75);
+    } catch (const std::exception&) {
+      return probe(batch_);
+    }
   }
 
   void try_other_sizes() {
     const int64_t base = std::max<int64_t>(batch_, 3);
     int64_t largest = (2 * base) + 1;
     for (const int64_t batch : std::set<int64_t>{2, 3, base + 1, largest}) try_size(batch);
-    while (probes_.back().batch == largest && largest < kLargeBatch && elements_ < kCheapElements)
-      try_size(largest = (4 * largest) + 1);
     if (probes_.size() < kFewestSizes + (batch_ == 1 ? 1 : 0)) return settle_for_one_size();
+    for (const int64_t batch : kLargeBatches) {
+      if (batch <= largest) continue;
+      if (batch > affordable_) {
+        logging::info(
+            fmt::format("{}: the model is large, so it was checked only for batches of up to {}", kOp, largest));
+        break;
+      }
+      try_size(largest = batch);
+    }
     try_size(1);
   }
 
@@ -117,7 +134,7 @@ class Exporter {
     }
     const auto origin = first_difference(probes_[0], other);
     // squeeze() drops a batch of one by accident. The file keeps that dimension, as PyTorch's does.
-    if (origin == "squeeze" && batch == 1) return;
+    if (origin == "squeeze" && batch == 1 && have_same_operators(probes_[0], other)) return;
     require(!origin, "{}: with batches of {} and {} the model differs at {}, by more than sizes. {}", kOp, batch_,
             batch, origin.value_or(""), kAdvice);
     probes_.push_back(std::move(other));
@@ -166,7 +183,7 @@ class Exporter {
   size_t leader_;  ///< The first input that has a batch.
   int64_t batch_ = 0;
   std::vector<Probe> probes_;  ///< The examples' comes first.
-  int64_t elements_ = 0;       ///< Of the last one.
+  int64_t affordable_ = 0;     ///< The largest batch that is cheap, going by the last one.
   std::string failure_;
 };
 

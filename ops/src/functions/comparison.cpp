@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "functions/function.h"
+#include "onnx_trace.h"
 #include "tensor_arrays.h"
 
 namespace kiln {
@@ -90,11 +91,15 @@ Tensor isclose(const Tensor& input, const Tensor& other, const AllcloseOptions& 
 }
 
 bool allclose(const Tensor& input, const Tensor& other, const AllcloseOptions& options) {
-  const auto wide = [](const Tensor& x) { return wrap(array_of("allclose", x)).to(DType::Float64); };
+  const auto wide = [](const Tensor& x) {
+    onnx::require_constant("allclose", x, onnx::kReadsValue);
+    return wrap(array_of("allclose", x)).to(DType::Float64);
+  };
   return all(closeness("allclose", wide(input), wide(other), options)).item<bool>();
 }
 
 bool equal(const Tensor& input, const Tensor& other) {
+  for (const Tensor* x : {&input, &other}) onnx::require_constant("equal", *x, onnx::kReadsValue);
   return array_of("equal", input).shape == array_of("equal", other).shape && all(input == other).item<bool>();
 }
 

@@ -67,6 +67,9 @@ constexpr auto kDerived = std::to_array<Derived>({
     {Op::Round, [](X a, X, X) { return a; }, true},
     {Op::Trunc, [](X a, X, X) { return a; }, true},
     {Op::Fmod, [](X a, X b, X) { return a - (a / b * b); }, true},
+    // ONNX Runtime's own get integers wrong that need more than 32 bits.
+    {Op::Max, [](X a, X b, X) { return where(a < b, b, a); }, true},
+    {Op::Min, [](X a, X b, X) { return where(b < a, b, a); }, true},
     {Op::MulAdd, [](X a, X b, X c) { return Expr(Op::Add, a * b, c); }},
     {Op::NegMulAdd, [](X a, X b, X c) { return Expr(Op::Sub, c, a * b); }},
     {Op::Trunc, [](X a, X, X) { return where(a < 0, -floor(-a), floor(a)); }},
@@ -145,7 +148,10 @@ class Translation {
 Value onnx_form(onnx::Builder& builder, const Function& function, std::span<const Value> operands, DType dtype) {
   const bool are_floats = std::ranges::count(operands, DType::Float32, &Value::dtype) == std::ssize(operands);
   if (function.onnx != nullptr && are_floats) return builder.node(function.onnx, operands);
-  return Translation(builder, operands, dtype).of(function.rule(operands.size()).program().formula());
+  Expr formula = function.rule(operands.size()).program().formula();
+  // ONNX Runtime's Sigmoid loses the digits of small results, which a logarithm or a quotient would show.
+  if (formula->op == Op::Logistic) formula = 1 / (1 + exp(-formula->arguments[0]));
+  return Translation(builder, operands, dtype).of(formula);
 }
 
 }  // namespace kiln::elementwise

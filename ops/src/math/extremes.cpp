@@ -47,7 +47,15 @@ struct Chosen final : autograd::Operator {
 
   onnx::Value to_onnx(onnx::Call& c) const override {
     if (c.input(1).defined()) return c.reshape(c.input(1), plan.after);
-    return plan.to_onnx(c, op == Op::Max ? "ReduceMax" : "ReduceMin", c.input(0));
+    if (is_floating_point(c.input(0).dtype))
+      return plan.to_onnx(c, op == Op::Max ? "ReduceMax" : "ReduceMin", c.input(0));
+    // In ONNX Runtime those get integers wrong that need more than 32 bits.
+    onnx::Value x = c.promoted(c.input(0));
+    for (const int64_t axis : plan.reduced) {
+      const onnx::Value places = c.node(op == Op::Max ? "ArgMax" : "ArgMin", {x}, {{"axis", axis}}, DType::Int64);
+      x = c.node("GatherElements", {x, places}, {{"axis", axis}});
+    }
+    return c.reshape(x, plan.after);
   }
 
   Plan plan;

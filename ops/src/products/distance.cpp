@@ -58,7 +58,9 @@ Tensor cdist(const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
   require(if_many || mode == "use_mm_for_euclid_dist" || mode == "donot_use_mm_for_euclid_dist",
           R"(cdist: there is no compute_mode "{}")", mode);
   constexpr int64_t kFewRows = 25;
-  if (p == 2 && (if_many ? std::max(x1.size(-2), x2.size(-2)) > kFewRows : mode.starts_with("use"))) {
+  // A trace needs one formula for every batch size.
+  const bool are_many = std::max(x1.size(-2), x2.size(-2)) > kFewRows && !onnx::is_tracing();
+  if (p == 2 && (if_many ? are_many : mode.starts_with("use"))) {
     return apply(kOp, kSquareRoot, squared_distances(x1, x2));
   }
 
