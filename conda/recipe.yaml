@@ -28,6 +28,7 @@ requirements:
     - eigen
     - tbb-devel
     - spdlog
+    - fmt
     - libhwy
     - nlohmann_json
     - libcrc32c

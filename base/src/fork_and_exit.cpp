@@ -1,6 +1,7 @@
 #include "fork_and_exit.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -79,7 +80,7 @@ void watch_main_thread() {
   struct Notice {
     ~Notice() { begin_exit(); }
   };
-  if (gettid() != getpid()) return;
+  if (syscall(SYS_gettid) != getpid()) return;
   thread_local const Notice notice;
 }
 

@@ -1,6 +1,7 @@
 #include "profile.h"
 
 #include <omp.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -95,7 +96,7 @@ profile::Span::~Span() {
   innermost = outer_;
   if (outer_ != nullptr) outer_->inside_ += is_dismissed_ ? inside_ : seconds;
   if (is_dismissed_) return;
-  thread_local const int thread = gettid();
+  thread_local const auto thread = static_cast<int>(syscall(SYS_gettid));
   Records& all = records();
   const std::scoped_lock lock(all.mutex);
   Row& row = all.rows[{label_.op, label_.direction, label_.kernel}];
