@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
   int64_t layers = 24;
   command_line.add("--layers", layers, "Of width 128, on 16 sequences of 256");
   return command_line.run(argc, argv, [&] {
-    std::printf("%-22s%12s%12s\n", "", "peak MB", "ms");
+    std::printf("%-22s%12s%12s\n", "", "peak MiB", "ms");
     // The peak never falls, so the smaller comes first.
     measure(layers, true);
     measure(layers, false);
