@@ -59,6 +59,7 @@ void print_row(const char* name, const std::string& op, double seconds, Function
 void print_table(double seconds) {
   // One thread and tiny tensors, so that the arithmetic hides little of the cost.
   set_num_threads(1);
+  set_kernels(Kernels::OneDnn);  // Kiln's own kernels, which tensors this small would get, use no cache.
   const ConvGeometry geometry{.rank = 2,
                               .batch = 1,
                               .groups = 1,
