@@ -13,6 +13,7 @@ TEST_P(Operator, ExportsToOnnxOrIsRefusedByName) {
   const auto inputs = [&](uint64_t seed) {
     manual_seed(seed);
     std::vector<Tensor> all;
+    all.reserve(row.inputs.size());
     for (const Input& input : row.inputs) all.push_back(input().detach());
     // As in PyTorch, squares overflow in a file. Only Kiln's kernels switch to float64 for them.
     if (std::string_view(row.name).ends_with("of_huge_values")) all[0] = all[0] * 1e-15;

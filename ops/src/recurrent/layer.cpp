@@ -144,9 +144,8 @@ struct RecurrentLayer final : autograd::Operator {
                               : onnx::Attribute::list_of("activations", p.cell == Cell::Tanh ? "Tanh" : "Relu");
     const Value y = c.node(cell.type, inputs,
                            {{"hidden_size", p.hidden}, {"direction", p.reverse ? "reverse" : "forward"}, variant});
-    std::vector<Value> parts;
-    for (int32_t i = 0; i < (p.cell == Cell::Lstm ? 3 : 2); ++i)
-      parts.push_back(c.reshape(c.output(y, i, dtype), {-1}));
+    std::vector<Value> parts(p.cell == Cell::Lstm ? 3 : 2);
+    for (int32_t i = 0; Value& part : parts) part = c.reshape(c.output(y, i++, dtype), {-1});
     return c.node("Concat", parts, {{"axis", 0}});
   }
 
