@@ -141,6 +141,24 @@ TEST(Convolution, ShapesThatOneDnnMisreadsInBFloat16AreRight) {
   });
 }
 
+// An odd number of taps in a row leaves half of a bfloat16 pair.
+TEST(Convolution, OneChannelInBFloat16ReadsNothingPastItsRows) {
+  const KernelScope kernels(Kernels::OneDnn);
+  for_each_seed(12, [] {
+    const int64_t groups = between(1, 2);
+    expect_as_in_float64_when_narrow(
+        [&](const Tensors& x) {
+          return conv2d(x[0], x[1], {}, {.stride = {2, 3}, .padding = {6, 0}, .dilation = {2, 1}, .groups = groups});
+        },
+        {randn({1, groups, 2, 44}), randn({16 * groups, 1, 7, 7})});
+    const ConvTransposeOptions options{
+        .stride = {4, 3}, .padding = {1, 0}, .output_padding = 2, .groups = groups, .dilation = {2, 1}};
+    expect_as_in_float64_when_narrow(
+        [&](const Tensors& x) { return conv_transpose2d(x[0], x[1], {}, options); },
+        {randn({2, 2 * groups, 1, 49}, {.requires_grad = true}), randn({2 * groups, 1, 2, 3})});
+  });
+}
+
 // Inputs on the grid and even weights lose nothing in any int8 kernel, so float32's tolerance holds.
 TEST(ConvolutionDraws, Int8OnAwkwardGeometry) {
   for_each_seed(300, [] {

@@ -41,8 +41,12 @@ ConvGeometry in_float32(ConvGeometry g) {
   return g;
 }
 
-/// Whether oneDNN's bfloat16 convolution reads past its input: a volume with one channel in a group.
-bool overreads_when_narrow(const ConvGeometry& g) { return g.narrows && g.rank == 3 && g.group_inputs() == 1; }
+/// Whether oneDNN's bfloat16 convolution may read past its input, or past its copy of a row. It multiplies in pairs,
+/// which a group of one channel leaves half empty. Depthwise signals and images have a kernel of their own.
+bool overreads_when_narrow(const ConvGeometry& g) {
+  const bool depthwise = g.rank < 3 && g.groups > 1 && g.group_outputs() == 1;
+  return g.narrows && g.group_inputs() == 1 && !depthwise;
+}
 
 /// `describe<Op>(descriptors, engine, attributes)` builds the primitive, which has `weights` as `weights_argument`.
 template <class Describe>
