@@ -58,7 +58,8 @@ TEST(SoftmaxDraws, AnyDimension) {
     const Shape shape = any_shape(between(1, 5));
     const int64_t dim = between(-shape.size(), shape.size() - 1);
     const auto function = one_in(2) ? softmax : log_softmax;
-    expect_right_in_any_type([&](const Tensors& x) { return function(3 * x[0], dim); }, {argument(shape)});
+    // A power of two, so that bfloat16 and the reference see the same logits.
+    expect_right_in_any_type([&](const Tensors& x) { return function(4 * x[0], dim); }, {argument(shape)});
   });
 }
 
