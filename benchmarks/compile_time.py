@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -55,11 +54,10 @@ def main() -> None:
 
     sides = libtorch_arguments(args.libtorch.resolve()), kiln_arguments()
     pairs = [[seconds_to_build(side, args.level) for side in sides] for _ in range(args.pairs)]
-    theirs, ours = (statistics.median(seconds) for seconds in zip(*pairs, strict=True))
-    ratio = statistics.median(pair[0] / pair[1] for pair in pairs)
+    theirs, ours = sorted(pairs, key=lambda pair: pair[0] / pair[1])[(len(pairs) - 1) // 2]
     print(subprocess.check_output([COMPILER, "--version"], text=True).splitlines()[0], f"with -O{args.level}\n")
     print("| libtorch | Kiln | Ratio |\n| --: | --: | --: |")
-    print(f"| {theirs:.1f} s | {ours:.2f} s | **{ratio:.1f}** |")
+    print(f"| {theirs:.1f} s | {ours:.2f} s | **{theirs / ours:.1f}** |")
 
 
 if __name__ == "__main__":

@@ -44,11 +44,13 @@ def main() -> None:
         "PyTorch's ranks": [[sys.executable, HERE / "pytorch" / "ddp_bench.py", *flags, f"--ranks={args.ranks}"]],
     }
     rounds = [[step_ms(*commands) for commands in setups.values()] for _ in range(args.rounds)]
+    # All times are from the round in which Kiln's ranks have their median throughput.
+    shown = sorted(rounds, key=lambda times: times[0] / times[1])[(len(rounds) - 1) // 2]
     print("| Setup | Step ms | Throughput | Spread |\n| --- | --: | --: | --- |")
     for column, name in enumerate(setups):
         shares = [times[0] / times[column] for times in rounds]
-        step = statistics.median(times[column] for times in rounds)
-        print(f"| {name} | {step:.4g} | {statistics.median(shares):.0%} | {min(shares):.0%} to {max(shares):.0%} |")
+        step = shown[column]
+        print(f"| {name} | {step:.4g} | {shown[0] / step:.0%} | {min(shares):.0%} to {max(shares):.0%} |")
 
 
 if __name__ == "__main__":

@@ -25,11 +25,11 @@ def main() -> None:
         parser.error("--pairs must be at least 1")
     sides = libtorch_program(), ROOT / "build/bin/small_network"
     pairs = [[float(subprocess.check_output([side])) for side in sides] for _ in range(args.pairs)]
-    theirs, ours = (statistics.median(times) for times in zip(*pairs, strict=True))
-    ratios = [pair[0] / pair[1] for pair in pairs]
+    ratios = [theirs / ours for theirs, ours in pairs]
+    theirs, ours = pairs[ratios.index(statistics.median_low(ratios))]
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     print("| libtorch | Kiln | Ratio | Spread |\n| --: | --: | --: | --- |")
-    print(f"| {theirs:.1f} us | {ours:.1f} us | **{statistics.median(ratios):.2f}** | {spread} |")
+    print(f"| {theirs:.2f} us | {ours:.2f} us | **{theirs / ours:.2f}** | {spread} |")
 
 
 if __name__ == "__main__":
