@@ -79,7 +79,7 @@ Conv awkward_conv() {
       several(rank, {1, 1, 1, 1, 2, 3})};
   if (conv.groups < 16) {
     conv.inputs = pick({1, 3, 8, 16, 17});
-    conv.outputs = pick({1, 8, 16, 19});
+    conv.outputs = pick({1, 8, 16, 19, 48});
   }
   // One long axis keeps a volume small.
   for (int64_t axis = 0, long_axis = between(0, 2); rank == 3 && axis < 3; ++axis) {
@@ -173,6 +173,22 @@ TEST(ConvolutionDraws, Int8OnAwkwardGeometry) {
         call(x.to(DType::Float64), layer.weight * scale.to(DType::Float64), layer.bias.to(DType::Float64));
     expect_close({quantized::convolution(call.rank, x, layer, call.options())}, {expected});
   });
+}
+
+TEST(Convolution, Int8GroupsOfManyOutputsSubtractTheZeroPoint) {
+  manual_seed(0);
+  for (const int64_t outputs : {19, 32, 48, 70}) {
+    for (const int64_t width : {3, 20}) {
+      SCOPED_TRACE(testing::Message() << outputs << " outputs, width " << width);
+      const Tensor x = (randint(256, {2, 3, 4, width}) - 77).to(DType::Float32);
+      const Tensor weight = (2 * randint(-63, 64, {3 * outputs, 1, 2, 2})).to(DType::Int8);
+      const quantized::Layer layer{weight, rand({3 * outputs}) + 0.5, randn({3 * outputs}), {1, 77}};
+      const ConvOptions options{.stride = {1, 2}, .padding = {1, 0}, .groups = 3};
+      const Tensor scaled = weight * layer.weight_scale.to(DType::Float64).reshape({-1, 1, 1, 1});
+      expect_close({quantized::convolution(2, x, layer, options)},
+                   {conv2d(x.to(DType::Float64), scaled, layer.bias.to(DType::Float64), options)});
+    }
+  }
 }
 
 TEST(Convolution, Int8WindowsThatAreMostlyPaddingHoldTheirFewValues) {

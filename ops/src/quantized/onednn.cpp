@@ -115,6 +115,22 @@ bool needs_explicit_padding(const Problem& p) {
   return false;
 }
 
+/// On AVX-512, its correction for a zero point can also be wrong for groups of one input and more than 16 outputs.
+bool miscorrects_groups(const Problem& p) {
+  return p.x.grid.zero_point != 0 && p.g.groups > 1 && p.g.group_inputs() == 1 && p.g.group_outputs() > 16;
+}
+
+/// The same products for groups of one input, with a copy of that input for each output.
+Problem as_depthwise(const Problem& p) {
+  Problem spread = p;
+  spread.g.groups = spread.g.in_channels = p.g.out_channels;
+  spread.x.values = Array::channels_last(spread.g.input_shape(), DType::UInt8);
+  const Array& x = p.x.values;
+  const Shape copies{x.numel(), p.g.group_outputs()};
+  copy(spread.x.values.as_strided(copies, contiguous_strides(copies), 0), x.as_strided(copies, {1, 0}, x.offset));
+  return spread;
+}
+
 }  // namespace
 
 Array onednn(const Problem& p, const fusion::Epilogue& epilogue) {
@@ -124,6 +140,7 @@ Array onednn(const Problem& p, const fusion::Epilogue& epilogue) {
     inside.g = conv::without_padding(p.g);
     return onednn(inside, epilogue);
   }
+  if (miscorrects_groups(p)) return onednn(as_depthwise(p), epilogue);
   const fusion::PostOps post(epilogue, p.g.out_channels, true);
   const Tail tail(post, post.rest.last_stage() == fusion::Stage::Source ? epilogue.codes : std::nullopt);
   const bool has_zero_point = p.x.grid.zero_point != 0;
