@@ -204,7 +204,8 @@ Tensor any_view(const Tensor& x) {
     case 3:
       return x.flatten(dim);
     default:
-      return x.unsqueeze(dim);
+      // The caller adds a dimension, and a tensor has at most eight.
+      return x.dim() < 7 ? x.unsqueeze(dim) : x.flatten(dim);
   }
 }
 
