@@ -8,6 +8,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from pairs import with_median_ratio
+
 HERE = Path(__file__).resolve().parent
 PROGRAMS = HERE.parent / "build" / "bin"
 SCRIPTS = HERE / "pytorch"
@@ -101,10 +103,8 @@ def compare(name: str, args: argparse.Namespace, peak_gflops: float) -> dict[str
         runs.append((run_pytorch(name, mode, flags), run_kiln(name, flags)))
         check_losses(name, *runs[-1], args.bf16)
         others.append(other_ratios(name, args, flags, *runs[-1]))
-    runs.sort(key=lambda pair: pair[0].step_ms / pair[1].step_ms)
     ratios = [theirs.step_ms / ours.step_ms for theirs, ours in runs]
-    # Both times are from the pair with the median ratio, since only runs that follow each other compare.
-    theirs, ours = runs[(len(runs) - 1) // 2]
+    theirs, ours = with_median_ratio(runs, lambda pair: pair[0].step_ms / pair[1].step_ms)
     return {
         "Workload": name,
         "Mode": mode,

@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from pairs import with_median_ratio
+
 ROOT = Path(__file__).resolve().parent.parent
 COMPILER = os.environ.get("CXX", "c++")
 
@@ -54,7 +56,7 @@ def main() -> None:
 
     sides = libtorch_arguments(args.libtorch.resolve()), kiln_arguments()
     pairs = [[seconds_to_build(side, args.level) for side in sides] for _ in range(args.pairs)]
-    theirs, ours = sorted(pairs, key=lambda pair: pair[0] / pair[1])[(len(pairs) - 1) // 2]
+    theirs, ours = with_median_ratio(pairs, lambda pair: pair[0] / pair[1])
     print(subprocess.check_output([COMPILER, "--version"], text=True).splitlines()[0], f"with -O{args.level}\n")
     print("| libtorch | Kiln | Ratio |\n| --: | --: | --: |")
     print(f"| {theirs:.1f} s | {ours:.2f} s | **{theirs / ours:.1f}** |")

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pairs import with_median_ratio
+
 HERE = Path(__file__).resolve().parent
 KILN_BENCH = HERE.parent / "build" / "bin" / "kiln_bench"
 MPIRUN = HERE.parent / ".env" / "bin" / "mpirun"
@@ -44,8 +46,7 @@ def main() -> None:
         "PyTorch's ranks": [[sys.executable, HERE / "pytorch" / "ddp_bench.py", *flags, f"--ranks={args.ranks}"]],
     }
     rounds = [[step_ms(*commands) for commands in setups.values()] for _ in range(args.rounds)]
-    # All times are from the round in which Kiln's ranks have their median throughput.
-    shown = sorted(rounds, key=lambda times: times[0] / times[1])[(len(rounds) - 1) // 2]
+    shown = with_median_ratio(rounds, lambda times: times[0] / times[1])
     print("| Setup | Step ms | Throughput | Spread |\n| --- | --: | --: | --- |")
     for column, name in enumerate(setups):
         shares = [times[0] / times[column] for times in rounds]

@@ -1,12 +1,12 @@
 """Times a small network on one row in libtorch and in Kiln, in turn, and prints the times as a Markdown table."""
 
 import argparse
-import statistics
 import subprocess
 import sys
 from pathlib import Path
 
 from compile_time import COMPILER, ROOT, libtorch_arguments
+from pairs import with_median_ratio
 
 
 def libtorch_program() -> Path:
@@ -26,7 +26,7 @@ def main() -> None:
     sides = libtorch_program(), ROOT / "build/bin/small_network"
     pairs = [[float(subprocess.check_output([side])) for side in sides] for _ in range(args.pairs)]
     ratios = [theirs / ours for theirs, ours in pairs]
-    theirs, ours = pairs[ratios.index(statistics.median_low(ratios))]
+    theirs, ours = with_median_ratio(pairs, lambda pair: pair[0] / pair[1])
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
     print("| libtorch | Kiln | Ratio | Spread |\n| --: | --: | --: | --- |")
     print(f"| {theirs:.2f} us | {ours:.2f} us | **{theirs / ours:.2f}** | {spread} |")
